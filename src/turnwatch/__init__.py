@@ -1,0 +1,1 @@
+"""A terminal monitor for AI agents. Of its Python modules, only `turnwatch.emit` is public."""

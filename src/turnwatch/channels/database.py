@@ -1,0 +1,71 @@
+"""Following another program's SQLite database without changing it."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnwatch.channels.records import Batch
+
+SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+@contextmanager
+def open_read_only(path: str | Path) -> Iterator[sqlite3.Connection]:
+    """Rows can be indexed by column name. Text that is not UTF-8 is repaired, not refused."""
+    # With no log beside it, a plain read-only open of a WAL database would create one.
+    quiet = not any(os.path.exists(f"{path}{suffix}") for suffix in ("-wal", "-journal"))
+    with open(path, "rb") as file:
+        quiet = quiet and file.read(20)[18:19] == b"\2"
+    address = f"{Path(path).absolute().as_uri()}?{'immutable=1' if quiet else 'mode=ro'}"
+    with closing(sqlite3.connect(address, uri=True, timeout=2)) as connection:
+        connection.row_factory = sqlite3.Row
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        yield connection
+
+
+@dataclass(frozen=True)
+class DatabaseReader:
+    name: str  # its absolute path
+    poll: Callable[[sqlite3.Connection, str], tuple[Sequence[tuple[int, bytes]], str]]
+    fetch: Callable[[sqlite3.Connection, int], bytes | None]
+
+    def _files(self) -> list[os.stat_result]:
+        found = [os.stat(self.name)]
+        try:
+            found.append(os.stat(f"{self.name}-wal"))
+        except FileNotFoundError:
+            return found
+        return found
+
+    def signature(self) -> str:
+        return ":".join(f"{found.st_size}:{found.st_mtime_ns}:{found.st_ino}" for found in self._files())
+
+    def read(self, position: str) -> Iterator[Batch]:
+        files = self._files()
+        modified = max(found.st_mtime for found in files)
+        inode, _, cursor = position.partition(" ")
+        restart = bool(position) and int(inode) != files[0].st_ino
+        if restart:
+            cursor = ""
+        while True:
+            try:
+                with open_read_only(self.name) as connection:
+                    connection.execute("BEGIN")  # one consistent moment for the whole poll
+                    rows, later = self.poll(connection, cursor)
+            except sqlite3.Error as error:  # must not be taken for a fault of our own history
+                raise OSError(f"the database cannot be read: {error}") from error
+            places, records = [place for place, _ in rows], [record for _, record in rows]
+            yield Batch(places, records, [modified] * len(rows), f"{files[0].st_ino} {later}", restart)
+            if later == cursor:
+                return
+            cursor, restart = later, False
+
+    def record_at(self, place: int) -> bytes | None:
+        try:
+            with open_read_only(self.name) as connection:
+                return self.fetch(connection, place)
+        except sqlite3.Error as error:
+            raise OSError(f"the database cannot be read: {error}") from error

@@ -1,0 +1,87 @@
+"""Batches of records, cut from a byte stream in bounded memory."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+LONGEST_LINE = 64 << 20
+BATCH_BYTES = 2 << 20
+TOO_LONG = b"<a line over 64 MiB>\n"  # stands in for the line, and is counted as skipped like any bad one
+
+
+class Batch(NamedTuple):
+    places: Sequence[int]
+    records: Sequence[bytes]
+    arrivals: Sequence[float]
+    position: str  # where reading goes on
+    restart: bool = False  # the source was rewritten, and this batch is from its start
+
+
+class Reader(Protocol):
+    """A source that can be read from a saved position. Picklable, so that another process can do it."""
+
+    @property
+    def name(self) -> str: ...
+
+    def signature(self) -> str:
+        """Cheap, and changes whenever there may be something new."""
+
+    def read(self, position: str) -> Iterator[Batch]:
+        """At least one batch. An empty position is the start."""
+
+    def record_at(self, place: int) -> bytes | None: ...
+
+
+class Lines(NamedTuple):
+    offsets: list[int]
+    lines: list[bytes]
+    end: int
+    discarding: bool  # `end` is inside a line that is too long
+
+
+def split_lines(read: Callable[[int], bytes], offset: int = 0, discarding: bool = False) -> Iterator[Lines]:
+    """Whole lines, split on LF alone. An unfinished last one is left out, unless it is a whole JSON object."""
+    unfinished = bytearray()
+    while data := read(BATCH_BYTES):
+        lines = io.BytesIO(data).readlines()
+        rest = b"" if data.endswith(b"\n") else lines.pop()
+        if discarding:
+            offset += len(lines[0] if lines else rest)
+            if not lines:
+                yield Lines([], [], offset, True)
+                continue
+            del lines[0]
+            discarding = False
+        elif unfinished and lines:
+            unfinished += lines[0]
+            lines[0] = bytes(unfinished)
+            unfinished.clear()
+        offsets = list(accumulate(map(len, lines), initial=offset))
+        offset = offsets.pop()
+        if lines and len(lines[0]) > LONGEST_LINE + 2:
+            lines[0] = TOO_LONG
+        unfinished += rest
+        if len(unfinished) > LONGEST_LINE + 2:
+            offsets.append(offset)
+            lines.append(TOO_LONG)
+            offset += len(unfinished)
+            unfinished.clear()
+            discarding = True
+        if lines:
+            yield Lines(offsets, lines, offset, discarding)
+    if _is_whole_object(unfinished):
+        yield Lines([offset], [bytes(unfinished)], offset + len(unfinished), False)
+
+
+def _is_whole_object(data: bytearray) -> bool:
+    data = data.strip(b"\0 \r\t\xef\xbb\xbf").removeprefix(b"data:")
+    if not data.endswith(b"}"):
+        return False
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True

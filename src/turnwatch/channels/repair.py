@@ -1,0 +1,76 @@
+"""Saving what can be saved of a line that did not decode."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+_FRAMING = re.compile(rb"(?:id|event|retry)?:|(?:data: ?)?\[DONE\]$")  # SSE lines that carry no record
+_DATA = re.compile(rb"data: ?")
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_PARSER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)
+MOST_RESTARTS = 200  # each costs a parse, so a large broken line must not get one for every brace
+
+
+class Repaired(NamedTuple):
+    records: list[bytes]
+    lost: int  # pieces that were no record
+
+
+def repair(line: bytes) -> Repaired:
+    """The whole JSON objects in a line, as strict JSON."""
+    records: list[bytes] = []
+    lost = 0
+    # A crash can leave runs of NUL where data should have been.
+    for piece in re.split(b"\0+", line) if b"\0" in line else [line]:
+        piece = piece.strip().removeprefix(b"\xef\xbb\xbf").lstrip()
+        if not piece or _FRAMING.match(piece):
+            continue
+        if data := _DATA.match(piece):
+            piece = piece[data.end() :]
+        objects, damaged = _objects(piece.decode(errors="replace"))
+        for value in objects:
+            try:
+                records.append(_strict(value))
+            except RecursionError:
+                damaged = True
+        lost += damaged
+    return Repaired(records, lost)
+
+
+def _objects(text: str) -> tuple[list[Any], bool]:
+    found, end = _run_of_objects(text, 0)
+    if end == len(text):
+        return found, False
+    # A cut record may be followed by whole ones. Only they, not its own parts, run to the end.
+    start = end
+    for _ in range(MOST_RESTARTS):
+        start = text.find("{", start + 1)
+        if start < 0:
+            break
+        later, later_end = _run_of_objects(text, start)
+        if later and later_end == len(text):
+            return found + later, True
+    return found, True
+
+
+def _run_of_objects(text: str, start: int) -> tuple[list[Any], int]:
+    found = []
+    while text.startswith("{", start):
+        try:
+            value, start = _PARSER.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            break
+        found.append(value)
+        while text[start : start + 1].isspace():
+            start += 1
+    return found, start
+
+
+def _strict(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        text = _LONE_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False))
+        return msgspec.json.encode(_PARSER.decode(text))

@@ -1,0 +1,197 @@
+"""The closed set of events that every runtime is decoded into. As JSON they are the native protocol.
+
+Text fields may hold whole bodies: the fold keeps a preview, and the rest is read again on demand.
+"""
+
+from typing import Literal
+
+import msgspec
+
+Action = Literal["cancel", "compact", "steer", "approve", "deny", "terminate"]
+RetryClass = Literal["never", "immediate", "backoff", "auth_refresh"]
+TurnOutcome = Literal["completed", "failed", "cancelled"]
+CallOutcome = Literal["ok", "failed", "denied", "cancelled"]
+SteerStatus = Literal["queued", "delivered", "dropped"]
+Trigger = Literal["", "manual", "threshold", "overflow"]
+CompactionOutcome = Literal["ok", "failed", "skipped", "cancelled"]
+
+# A session can be seen through several sources. The best role leads, and the others add what it lacks.
+#   record: the runtime's own durable store   stream: a full live account   notes: only scraps, as from hooks
+Role = Literal["record", "stream", "notes"]
+
+
+class BaseEvent(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, tag_field="type"):
+    session: str = ""
+    time: float = 0.0  # seconds since the epoch; 0 if the record has none
+
+
+class Agent(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """The process behind a native-protocol session, and how to reach it."""
+
+    pid: int | None = None
+    pid_start: str = ""
+    socket: str = ""
+    actions: tuple[str, ...] = ()
+    warnings: dict[str, str] = {}
+    since: float = 0.0
+
+
+class SessionInfo(BaseEvent, frozen=True, tag="session"):
+    """Facts about a session. An empty field leaves what is already known."""
+
+    title: str = ""
+    cwd: str = ""
+    model: str = ""
+    parent: str = ""
+    parent_call: str = ""  # the parent's call that waits for this session
+    agent: Agent | None = None
+    blind: tuple[str, ...] | None = None  # replaces what the format says it cannot show
+    # For formats that relay other runtimes. These count only in a session's first event.
+    id: str = ""  # the session's own id, where `session` is only a handle within this source
+    runtime: str = ""
+    host: str = ""
+    role: Role | None = None
+
+
+class SessionEnded(BaseEvent, frozen=True, tag="session_ended"):
+    pass
+
+
+class TurnStarted(BaseEvent, frozen=True, tag="turn_started"):
+    """Opens a turn, or names the one that a prompt just opened. Repeating an id changes nothing."""
+
+    turn: str = ""
+
+
+class TurnEnded(BaseEvent, frozen=True, tag="turn_ended"):
+    outcome: TurnOutcome = "completed"
+    turn: str = ""
+
+
+class Prompt(BaseEvent, frozen=True, tag="prompt"):
+    """What a person asked for. Opens a turn, unless one without a prompt is open."""
+
+    text: str = ""
+    key: str = ""
+
+
+class Reply(BaseEvent, frozen=True, tag="reply"):
+    text: str = ""
+    key: str = ""
+
+
+class Progress(BaseEvent, frozen=True, tag="progress"):
+    """A sign of life that is not kept: a delta from the model, or output from `call`."""
+
+    call: str = ""
+
+
+class CallStarted(BaseEvent, frozen=True, tag="call_started"):
+    call: str = ""
+    tool: str = ""
+    summary: str = ""  # one line for lists, such as the command or path
+    arguments: str = ""  # empty if unknown; loops are told by equal arguments and output
+
+
+class CallEnded(BaseEvent, frozen=True, tag="call_ended"):
+    """A failed or denied call becomes an error by itself: send no `Failure` for it."""
+
+    call: str = ""
+    outcome: CallOutcome = "ok"
+    output: str = ""  # without parts that differ on every run, such as a duration
+    code: str = ""  # more exact than tool.execution or tool.denied
+    tool: str = ""  # needed only if no start was sent
+
+
+class Steer(BaseEvent, frozen=True, tag="steer"):
+    """A message sent into a running turn. Its stages are paired by `key`, or else by text."""
+
+    text: str = ""
+    status: SteerStatus = "delivered"
+    key: str = ""
+    turn: str = ""  # with `queued`: the steer is lost if this turn is cancelled
+
+
+class RequestOpened(BaseEvent, frozen=True, tag="request_opened"):
+    """The agent waits for a person. Only an approval can be approved or denied."""
+
+    request: str = ""
+    text: str = ""
+    kind: Literal["approval", "question"] = "approval"
+    call: str = ""
+
+
+class RequestClosed(BaseEvent, frozen=True, tag="request_closed"):
+    request: str = ""
+    answer: Literal["", "approved", "denied"] = ""
+
+
+class CompactionStarted(BaseEvent, frozen=True, tag="compaction_started"):
+    trigger: Trigger = ""
+    tokens_before: int | None = None
+
+
+class CompactionEnded(BaseEvent, frozen=True, tag="compaction_ended"):
+    """Needs no start. Send a failed attempt's `Failure` just before it, or it gets compaction.failed."""
+
+    outcome: CompactionOutcome = "ok"
+    trigger: Trigger = ""
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+    started: float | None = None
+    extra: bool = False  # the session's record does not hold this attempt
+
+
+class Failure(BaseEvent, frozen=True, tag="error"):
+    """One failed attempt. Sending its key again updates it, since some facts arrive late."""
+
+    code: str = "unknown"
+    message: str = ""
+    key: str = ""  # the runtime's own id, the same in every source that shows it; else an ordinal is used
+    fatal: bool = False  # it ended the turn
+    native_code: str | None = None
+    http_status: int | None = None
+    inferred: bool = False  # the code came from text
+    retry: RetryClass | None = None  # overrides the code's class
+    attempt: int | None = None  # set if the runtime will try again: the number of this retry
+    retry_at: float | None = None
+    tool: str | None = None
+    extra: bool = False  # the session's record does not hold this error, so show it beside the record's
+
+
+class Usage(BaseEvent, frozen=True, tag="usage"):
+    """Tokens and cost add to the session's sums, or with `total` replace them."""
+
+    context_tokens: int | None = None
+    context_limit: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    total: bool = False
+
+
+class Notice(BaseEvent, frozen=True, tag="notice"):
+    """A warning or remark that belongs in the timeline and is no error."""
+
+    text: str = ""
+
+
+Event = (
+    SessionInfo
+    | SessionEnded
+    | TurnStarted
+    | TurnEnded
+    | Prompt
+    | Reply
+    | Progress
+    | CallStarted
+    | CallEnded
+    | Steer
+    | RequestOpened
+    | RequestClosed
+    | CompactionStarted
+    | CompactionEnded
+    | Failure
+    | Usage
+    | Notice
+)

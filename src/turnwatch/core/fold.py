@@ -1,0 +1,458 @@
+"""Folding one source's events for one session into a `View`, and into the rows that history keeps."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.core.codes import look_up
+from turnwatch.core.view import Compaction, Entry, OpenCall, SteerNote, Turn, View
+
+PREVIEW = 200
+MESSAGE = 1000
+REMEMBERED = 24  # finished calls, call results, steers and compactions
+MOST_OPEN = 256  # calls and requests; a source that never closes them must not grow the view
+
+
+class ErrorRow(NamedTuple):
+    failure: ev.Failure
+    turn: int
+    place: int  # among the view's events, from 1
+    record: bytes
+
+
+class Run(NamedTuple):
+    """Consecutive entries of one turn."""
+
+    turn: int
+    first: int
+    entries: list[Entry]
+
+
+def _amount(value: int | None) -> int | None:
+    return value if value is not None and 0 <= value < 1 << 53 else None
+
+
+def _ends(text: str, limit: int) -> str:
+    """A command's verdict is often on its last lines, so keep both ends."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n…\n{text[3 - limit // 2 :]}"
+
+
+def _checksum(text: str, start: int = 0) -> int:
+    return crc32(text.encode(errors="replace"), start)
+
+
+def same_text(one: str, other: str) -> bool:
+    """Runtimes trim, or add a newline to, the messages that they are given."""
+    return one[:PREVIEW].strip()[: PREVIEW // 2] == other[:PREVIEW].strip()[: PREVIEW // 2]
+
+
+class Fold:
+    def __init__(self, view: View) -> None:
+        self.view = view
+        self._offset = 0
+        self._record = b""
+        self.forget_rows()
+
+    def forget_rows(self) -> None:
+        """Call once the rows are saved."""
+        view = self.view
+        self.turns: list[Turn] = [view.turn] if view.turn else []
+        self.errors: list[ErrorRow] = []
+        self.compactions: dict[int, Compaction] = {}
+        self._entries: list[Entry] = []
+        self.runs = [Run(view.turn.number if view.turn else 0, view.events + 1, self._entries)]
+
+    def apply(self, event: ev.Event, offset: int = -1, record: bytes = b"") -> None:
+        """`event.time` must be set."""
+        self._offset = offset
+        self._record = record
+        _HANDLERS[type(event)](self, event)
+        view = self.view
+        if event.time > view.updated and (type(event) is not ev.SessionInfo or not view.updated):
+            view.updated = event.time
+            if not view.started:
+                view.started = event.time
+
+    def _keep(self, event: ev.Event) -> None:
+        self.view.events += 1
+        self._entries.append(Entry(self._offset, event))
+
+    def _working(self) -> None:
+        """The model answered, so whatever went wrong before is over."""
+        view = self.view
+        view.failure = None
+        view.retries = view.compactions_in_a_row = 0
+        view.just_compacted = False
+
+    # Sessions and turns
+
+    def _session_info(self, event: ev.SessionInfo) -> None:
+        view = self.view
+        before = (view.title, view.cwd, view.model, view.parent, view.parent_call, view.agent, view.blind)
+        view.title = event.title[:PREVIEW] or view.title
+        view.cwd = event.cwd[:MESSAGE] or view.cwd
+        view.model = event.model[:PREVIEW] or view.model
+        view.parent = event.parent if event.parent not in ("", view.key.id) else view.parent
+        view.parent_call = event.parent_call or view.parent_call
+        view.blind = view.blind if event.blind is None else event.blind
+        if event.agent is not None:
+            view.agent = event.agent
+            view.ended = False
+        if before != (
+            view.title,
+            view.cwd,
+            view.model,
+            view.parent,
+            view.parent_call,
+            view.agent,
+            view.blind,
+        ):
+            self._keep(replace(event, title=event.title[:PREVIEW], cwd=event.cwd[:MESSAGE]))
+
+    def _session_ended(self, event: ev.SessionEnded) -> None:
+        self.view.ended = True
+        self.view.requests.clear()
+        self._keep(event)
+
+    def _open_turn(self, time: float, turn_id: str = "") -> Turn:
+        view = self.view
+        if view.open_turn:
+            self._close_open_work(time, "completed")
+        turn = view.turn = Turn(view.turn.number + 1 if view.turn else 1, time, turn_id)
+        view.ended = False
+        view.reply = ""
+        view.call_results.clear()
+        self._working()
+        self.turns.append(turn)
+        self._entries = []
+        self.runs.append(Run(turn.number, view.events + 1, self._entries))
+        return turn
+
+    def _turn_started(self, event: ev.TurnStarted) -> None:
+        turn = self.view.turn
+        if turn and event.turn and turn.id == event.turn:
+            return
+        if (
+            turn
+            and turn.outcome == "running"
+            and not (turn.id or turn.calls or turn.errors or self.view.reply)
+        ):
+            turn.id = event.turn
+        else:
+            self._open_turn(event.time, event.turn)
+        self._keep(event)
+
+    def _prompt(self, event: ev.Prompt) -> None:
+        view = self.view
+        turn = view.open_turn
+        if turn is None or turn.prompt is not None:
+            turn = self._open_turn(event.time)
+        turn.prompt = text = event.text[:PREVIEW]
+        view.first_prompt = view.first_prompt or text
+        view.counts.prompts += 1
+        if view.steers and (steer := self._queued_steer("", text)):
+            steer.status, steer.settled = "delivered", event.time  # too late to steer, it became this prompt
+        self._keep(ev.Prompt(event.session, event.time, text, event.key))
+
+    def _turn_ended(self, event: ev.TurnEnded) -> None:
+        view = self.view
+        turn = view.turn or self._open_turn(event.time, event.turn)
+        if event.turn and turn.id and event.turn != turn.id:
+            if turn.outcome == "running":
+                return  # a late word on an earlier turn must not end this one
+            turn = self._open_turn(event.time, event.turn)
+        if turn.outcome not in ("running", "completed") or turn.outcome == event.outcome:
+            return
+        self._close_open_work(event.time, event.outcome)
+        if event.outcome == "failed" and not turn.fatal:
+            cause = view.failure or ev.Failure(event.session, event.time, message="The turn failed")
+            self._failure(replace(cause, fatal=True, attempt=None, retry_at=None))
+        elif event.outcome != "failed":
+            view.failure = None
+        turn.outcome, turn.ended = event.outcome, event.time
+        view.retries = 0
+        self._keep(event)
+
+    def _close_open_work(self, time: float, outcome: ev.TurnOutcome) -> None:
+        view = self.view
+        view.requests.clear()
+        for call in list(view.calls.values()):
+            if outcome == "cancelled":
+                self._call_ended(ev.CallEnded(view.key.id, time, call.id, "cancelled"))
+            else:
+                _put(view.outliving_calls, call.id, view.calls.pop(call.id), REMEMBERED)
+        if view.open_compaction and outcome != "completed":
+            self._compaction_ended(ev.CompactionEnded(view.key.id, time, outcome))
+        elif view.open_compaction and view.open_compaction.trigger != "manual":
+            self._compaction_ended(ev.CompactionEnded(view.key.id, time, "skipped"))
+
+    def _reply(self, event: ev.Reply) -> None:
+        view = self.view
+        if view.turn is None:
+            self._open_turn(event.time)
+        view.reply = text = event.text[:PREVIEW]
+        if view.failure is None or not view.failure.fatal:
+            self._working()
+        self._keep(ev.Reply(event.session, event.time, text, event.key))
+
+    def _progress(self, event: ev.Progress) -> None:
+        view = self.view
+        if call := view.calls.get(event.call):
+            call.last_output = event.time
+        elif not event.call and view.retries and not view.open_compaction:
+            self._working()
+
+    def _notice(self, event: ev.Notice) -> None:
+        self._keep(ev.Notice(event.session, event.time, event.text[:MESSAGE]))
+
+    def _usage(self, event: ev.Usage) -> None:
+        view = self.view
+        if (context := _amount(event.context_tokens)) is not None:
+            view.context_tokens, view.context_time = context, event.time
+            if view.compactions and view.just_compacted and view.compactions[-1].tokens_after is None:
+                last = view.compactions[-1]
+                if last.tokens_before is None or context < last.tokens_before:
+                    last.tokens_after = context
+                    self.compactions[last.number] = last
+        view.context_limit = _amount(event.context_limit) or view.context_limit
+        if (amount := _amount(event.input_tokens)) is not None:
+            view.input_tokens = amount if event.total else amount + (view.input_tokens or 0)
+        if (amount := _amount(event.output_tokens)) is not None:
+            view.output_tokens = amount if event.total else amount + (view.output_tokens or 0)
+        if event.cost is not None and 0 <= event.cost < 1e12:
+            view.cost = event.cost if event.total else event.cost + (view.cost or 0)
+        self._keep(event)
+
+    # Calls and requests
+
+    def _call_started(self, event: ev.CallStarted) -> None:
+        view = self.view
+        call_id, time = event.call, event.time
+        if call_id in view.finished_calls or call_id in view.outliving_calls:
+            return
+        summary = (event.summary or event.arguments)[:PREVIEW]
+        signature = _checksum(event.tool + event.arguments) if event.arguments else None
+        if known := view.calls.get(call_id):
+            if not summary or summary == known.summary:
+                return
+            known.summary, known.signature = summary, signature
+        else:
+            (view.turn or self._open_turn(time)).calls += 1
+            view.counts.tool_calls += 1
+            _put(
+                view.calls, call_id, OpenCall(call_id, event.tool, summary, time, time, signature), MOST_OPEN
+            )
+            self._working()
+        self._keep(ev.CallStarted(event.session, time, call_id, event.tool[:PREVIEW], summary))
+
+    def _call_ended(self, event: ev.CallEnded) -> None:
+        view = self.view
+        call = view.calls.pop(event.call, None) or view.outliving_calls.pop(event.call, None)
+        if call is None:
+            if event.call in view.finished_calls:
+                return
+            self._call_started(ev.CallStarted(event.session, event.time, event.call, event.tool))
+            call = view.calls.pop(event.call)
+        view.finished_calls.append(call.id)
+        del view.finished_calls[:-REMEMBERED]
+        if call.signature is None:
+            view.call_results.clear()
+        else:
+            view.call_results.append(_checksum(event.output, call.signature))
+            del view.call_results[: -REMEMBERED * 2]
+            view.last_call = f"{call.tool} {call.summary}"
+        if view.requests:
+            for request in [request for request in view.requests.values() if request.call == call.id]:
+                self._request_closed(ev.RequestClosed(event.session, event.time, request.request))
+        outcome = event.outcome
+        if outcome == "ok" or outcome == "cancelled":
+            view.counts.tool_cancels += outcome == "cancelled"
+            self._keep(
+                ev.CallEnded(event.session, event.time, call.id, outcome, event.output[: PREVIEW // 2])
+            )
+            return
+        view.counts.tool_failures += 1
+        output = _ends(event.output, MESSAGE)
+        code = event.code or ("tool.denied" if outcome == "denied" else "tool.execution")
+        self._keep(ev.CallEnded(event.session, event.time, call.id, outcome, output, code))
+        message = output or call.summary
+        self._count_error(
+            _coded(ev.Failure(event.session, event.time, code, message, call.id, tool=call.tool))
+        )
+
+    def _request_opened(self, event: ev.RequestOpened) -> None:
+        if event.request not in self.view.requests:
+            event = replace(event, text=event.text[:MESSAGE])
+            _put(self.view.requests, event.request, event, MOST_OPEN)
+            self._keep(event)
+
+    def _request_closed(self, event: ev.RequestClosed) -> None:
+        if self.view.requests.pop(event.request, None):
+            self.view.resumed = event.time
+            self._keep(event)
+
+    # Steers
+
+    def _queued_steer(self, key: str, text: str) -> SteerNote | None:
+        for steer in self.view.steers:
+            if steer.status == "queued" and (
+                steer.key == key if key and steer.key else same_text(steer.text, text)
+            ):
+                return steer
+        return None
+
+    def _steer(self, event: ev.Steer) -> None:
+        view = self.view
+        if event.key and any(
+            steer.key == event.key and steer.status == event.status for steer in view.steers
+        ):
+            return
+        text = event.text[:PREVIEW]
+        steer = None if event.status == "queued" else self._queued_steer(event.key, text)
+        if steer is None:
+            steer = SteerNote(text, event.status, event.time, key=event.key, turn=event.turn)
+            view.steers.append(steer)
+            del view.steers[:-REMEMBERED]
+        if event.status != "queued":
+            steer.status, steer.settled = event.status, event.time
+        view.counts.steers += event.status == "delivered"
+        self._keep(replace(event, text=text or steer.text))
+
+    # Compactions
+
+    def _begin_compaction(self, time: float, trigger: ev.Trigger, tokens_before: int | None) -> Compaction:
+        view = self.view
+        if (
+            not trigger
+            and view.failure
+            and view.failure.code in ("llm.context_overflow", "compaction.overflow")
+        ):
+            trigger = "overflow"
+        view.compactions_in_a_row += 1
+        compaction = Compaction(
+            number=view.compactions[-1].number + 1 if view.compactions else 1,
+            started=time,
+            trigger=trigger,
+            attempt=view.compactions_in_a_row,
+            tokens_before=_amount(tokens_before) or view.context_tokens,
+        )
+        view.compactions.append(compaction)
+        del view.compactions[: -REMEMBERED // 2]
+        self.compactions[compaction.number] = compaction
+        return compaction
+
+    def _compaction_started(self, event: ev.CompactionStarted) -> None:
+        view = self.view
+        if view.open_compaction is None:
+            compaction = self._begin_compaction(event.time, event.trigger, event.tokens_before)
+            view.failure, view.retries, view.just_compacted = None, 0, False
+            self._keep(replace(event, trigger=compaction.trigger))
+
+    def _compaction_ended(self, event: ev.CompactionEnded) -> None:
+        view = self.view
+        started = event.started if event.started and 0 < event.started <= event.time else event.time
+        compaction = view.open_compaction or self._begin_compaction(started, event.trigger, None)
+        if event.outcome == "failed":
+            if view.failure is None:
+                message = "The compaction failed"
+                self._failure(
+                    ev.Failure(event.session, event.time, "compaction.failed", message, extra=event.extra)
+                )
+            compaction.code = view.failure.code if view.failure else None
+        compaction.outcome, compaction.ended, compaction.extra = event.outcome, event.time, event.extra
+        compaction.trigger = event.trigger or compaction.trigger
+        compaction.tokens_before = _amount(event.tokens_before) or compaction.tokens_before
+        compaction.tokens_after = _amount(event.tokens_after)
+        self.compactions[compaction.number] = compaction
+        view.retries = 0
+        view.just_compacted = event.outcome == "ok"
+        if event.outcome == "ok":
+            view.failure = None
+            view.context_tokens, view.context_time = compaction.tokens_after, event.time
+        for counts in (view.counts, view.extra) if event.extra else (view.counts,):
+            counts.compactions_ok += event.outcome == "ok"
+            counts.compactions_failed += event.outcome == "failed"
+        known = {"trigger": compaction.trigger, "tokens_before": compaction.tokens_before}
+        self._keep(replace(event, started=compaction.started, **known))
+
+    # Errors
+
+    def _failure(self, event: ev.Failure) -> None:
+        view = self.view
+        earlier = view.failure if view.failure and event.key == view.failure.key else None
+        event = _coded(replace(event, message=_ends(event.message, MESSAGE)))
+        if event.code == "llm.context_overflow" and view.just_compacted:
+            event = replace(event, code="compaction.overflow")
+        if not event.key:
+            view.unkeyed_failures += 1
+            event = replace(event, key=f"#{view.unkeyed_failures}")
+        if event == earlier:
+            return
+        if event.fatal:
+            (view.turn or self._open_turn(event.time)).fatal = True
+        self._keep(event)
+        view.failure = event
+        if earlier:
+            self.errors.append(ErrorRow(event, *view.failure_place, b""))
+        else:
+            view.failure_place = self._count_error(event)
+        if event.attempt is None:
+            view.retries = 0
+        else:
+            view.retrying_since = view.retrying_since if view.retries else event.time
+            view.retries = max(view.retries + (earlier is None), event.attempt, 1)
+
+    def _count_error(self, failure: ev.Failure) -> tuple[int, int]:
+        view = self.view
+        view.counts.errors += 1
+        view.extra.errors += failure.extra
+        if view.turn:
+            view.turn.errors += 1
+        place = (view.turn.number if view.turn else 0, view.events)
+        self.errors.append(ErrorRow(failure, *place, self._record[: MESSAGE * 4]))
+        return place
+
+
+def _coded(failure: ev.Failure) -> ev.Failure:
+    """With a catalogue code, its retry class, and numbers that can be stored."""
+    known = look_up(failure.code)
+    status, retry_at = failure.http_status, failure.retry_at
+    return replace(
+        failure,
+        code=known.name if known else "unknown",
+        native_code=(failure.native_code or ("" if known else failure.code))[:PREVIEW] or None,
+        retry=failure.retry or (known.retry if known else "never"),
+        http_status=status if status and 100 <= status <= 999 else None,
+        attempt=_amount(failure.attempt),
+        retry_at=retry_at if retry_at and 0 < retry_at < 1e11 else None,
+    )
+
+
+def _put(mapping: dict[str, Any], key: str, value: object, most: int) -> None:
+    mapping[key] = value
+    if len(mapping) > most:
+        del mapping[next(iter(mapping))]
+
+
+_HANDLERS: dict[type, Callable[[Fold, Any], None]] = {
+    ev.SessionInfo: Fold._session_info,
+    ev.SessionEnded: Fold._session_ended,
+    ev.TurnStarted: Fold._turn_started,
+    ev.TurnEnded: Fold._turn_ended,
+    ev.Prompt: Fold._prompt,
+    ev.Reply: Fold._reply,
+    ev.Progress: Fold._progress,
+    ev.Notice: Fold._notice,
+    ev.Usage: Fold._usage,
+    ev.CallStarted: Fold._call_started,
+    ev.CallEnded: Fold._call_ended,
+    ev.RequestOpened: Fold._request_opened,
+    ev.RequestClosed: Fold._request_closed,
+    ev.Steer: Fold._steer,
+    ev.CompactionStarted: Fold._compaction_started,
+    ev.CompactionEnded: Fold._compaction_ended,
+    ev.Failure: Fold._failure,
+}

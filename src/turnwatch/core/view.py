@@ -1,0 +1,140 @@
+"""What one source has shown of one session. Bounded in size, and saved with the read position."""
+
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from turnwatch.core.events import (
+    Agent,
+    CompactionOutcome,
+    Event,
+    Failure,
+    RequestOpened,
+    Role,
+    SteerStatus,
+    Trigger,
+    TurnOutcome,
+)
+
+
+class SessionKey(NamedTuple):
+    host: str  # empty for this machine
+    runtime: str
+    id: str
+
+
+class Turn(msgspec.Struct, gc=False, omit_defaults=True):
+    number: int
+    started: float
+    id: str = ""
+    ended: float | None = None
+    outcome: TurnOutcome | Literal["running"] = "running"
+    prompt: str | None = None
+    calls: int = 0
+    errors: int = 0
+    fatal: bool = False  # the error that ended it is known
+
+
+class OpenCall(msgspec.Struct, gc=False, omit_defaults=True):
+    id: str
+    tool: str
+    summary: str
+    started: float
+    last_output: float
+    signature: int | None = None
+
+
+class Compaction(msgspec.Struct, gc=False, omit_defaults=True):
+    number: int
+    started: float
+    ended: float | None = None
+    trigger: Trigger = ""
+    attempt: int = 1  # its number in a row, with no work done in between
+    outcome: CompactionOutcome | Literal["running"] = "running"
+    tokens_before: int | None = None
+    tokens_after: int | None = None
+    code: str | None = None  # why it failed
+    extra: bool = False
+
+
+class SteerNote(msgspec.Struct, gc=False, omit_defaults=True):
+    text: str
+    status: SteerStatus | Literal["stranded"]
+    sent: float
+    settled: float | None = None
+    key: str = ""
+    turn: str = ""
+
+
+class Counts(msgspec.Struct, gc=False, omit_defaults=True):
+    prompts: int = 0
+    tool_calls: int = 0
+    tool_failures: int = 0
+    tool_cancels: int = 0
+    steers: int = 0
+    compactions_ok: int = 0
+    compactions_failed: int = 0
+    errors: int = 0
+    skipped_lines: int = 0
+
+
+class View(msgspec.Struct, omit_defaults=True):
+    key: SessionKey
+    role: Role
+    blind: tuple[str, ...] = ()
+    title: str = ""
+    first_prompt: str = ""
+    cwd: str = ""
+    model: str = ""
+    parent: str = ""
+    parent_call: str = ""
+    agent: Agent | None = None
+    started: float = 0.0
+    updated: float = 0.0
+    ended: bool = False
+    events: int = 0
+    counts: Counts = msgspec.field(default_factory=Counts)
+    extra: Counts = msgspec.field(default_factory=Counts)  # the part of `counts` that the record lacks
+
+    turn: Turn | None = None  # the latest, open or not
+    reply: str = ""
+    calls: dict[str, OpenCall] = {}
+    outliving_calls: dict[str, OpenCall] = {}  # still open when their turn ended
+    finished_calls: list[str] = []
+    call_results: list[int] = []  # a checksum of each recent call with its output
+    last_call: str = ""
+    requests: dict[str, RequestOpened] = {}
+    resumed: float = 0.0  # when a person last answered
+    steers: list[SteerNote] = []
+
+    failure: Failure | None = None  # the latest, until the agent gets past it
+    failure_place: tuple[int, int] = (0, 0)  # its turn and its place among the events
+    unkeyed_failures: int = 0
+    retries: int = 0  # in a row
+    retrying_since: float = 0.0
+    compactions: list[Compaction] = []  # the latest few
+    compactions_in_a_row: int = 0
+    just_compacted: bool = False
+
+    context_tokens: int | None = None
+    context_time: float = 0.0
+    context_limit: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+    @property
+    def open_turn(self) -> Turn | None:
+        turn = self.turn
+        return turn if turn is not None and turn.outcome == "running" else None
+
+    @property
+    def open_compaction(self) -> Compaction | None:
+        return self.compactions[-1] if self.compactions and self.compactions[-1].ended is None else None
+
+
+class Entry(msgspec.Struct, gc=False, array_like=True):
+    """An event with its text cut to a preview, and the place in its source where the whole record is."""
+
+    offset: int
+    event: Event

@@ -1,0 +1,1 @@
+"""The SQLite history: its schema, the writer and the queries."""

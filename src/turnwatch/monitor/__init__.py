@@ -1,0 +1,1 @@
+"""The engine: finds sources, ingests them, hands out snapshots and carries out actions."""

@@ -1,0 +1,209 @@
+"""The seam between the engine and a runtime. docs/adding-a-runtime.md walks through it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+
+from turnwatch.core.actions import Order
+from turnwatch.core.events import Action, Event, Role
+from turnwatch.core.session import Session, Status
+from turnwatch.core.view import SessionKey
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    import click
+
+    from turnwatch.channels.feed import Feed
+
+# Decoding
+
+
+class Unreadable(Exception):
+    """The whole source cannot be read. The message says why."""
+
+
+class Decoder(msgspec.Struct):
+    """Turns one source's records into events. Its fields are its state, saved as JSON with the read position.
+
+    Keep that state small and bounded. A record that does not parse raises `msgspec.DecodeError`, before any
+    state changes: the engine repairs it and tries again, or counts it as skipped.
+    """
+
+    source: str = ""  # a path, or a stream's name
+
+    def decode(self, record: bytes) -> Sequence[Event]:
+        raise NotImplementedError
+
+    @property
+    def fallback_id(self) -> str:
+        """A session id for formats that carry none."""
+        return PurePath(self.source).name.removesuffix(".zst").removesuffix(".jsonl")
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str  # "<runtime>/<format>"
+    version: int  # raise it when the decoder's results or state change: surviving sources are read again
+    decoder: type[Decoder]
+    role: Role
+    # Whether a file whose first JSON objects are these has this format. Must not claim another runtime's.
+    recognise: Callable[[Sequence[dict[str, Any]]], bool] = lambda records: False
+    blind: tuple[str, ...] = ()  # what it cannot show: "retries", "approvals", "compaction starts", ...
+
+    @property
+    def runtime(self) -> str:
+        return self.name.partition("/")[0]
+
+
+# Sources
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Files of JSON lines below `path`, which need not exist yet. Watched for changes."""
+
+    path: Path
+    pattern: str = "*"  # on the file's name
+    format: Format | None = None  # None: told from the content
+
+
+class Rows(Protocol):
+    """Reads a runtime's SQLite database as a sequence of JSON records."""
+
+    def recognise(self, connection: "sqlite3.Connection") -> bool: ...
+
+    def poll(self, connection: "sqlite3.Connection", cursor: str) -> tuple[Sequence[tuple[int, bytes]], str]:
+        """A bounded batch of (place, record) after `cursor` (empty at first), and the next cursor.
+
+        Called until the cursor stops changing, and again whenever the file changes.
+        """
+
+    def record_at(self, connection: "sqlite3.Connection", place: int) -> bytes | None:
+        """The record that `poll` gave this place (such as a rowid), for showing whole bodies."""
+
+
+@dataclass(frozen=True)
+class Database:
+    path: Path
+    format: Format
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A live connection. Of all running monitors one holds it, and copies it to a spool that all of them read.
+
+    `connect` runs in its own thread and blocks while connected. When it returns or raises, it is called
+    again, with back-off, for as long as `Runtime.discover` lists the stream.
+    """
+
+    name: str  # stable between runs, and shown to the user: never put a credential in it
+    format: Format | None  # None: told from the content
+    connect: Callable[["Feed"], None]
+
+
+Source = Folder | Database | Stream
+
+# Control
+
+
+class Refused(Exception):
+    """Nothing was done. The message says why, and what would make the action possible."""
+
+
+@dataclass(frozen=True)
+class Control:
+    via: str  # for the receipt, such as "daemon socket"
+    # Delivers the order and returns without waiting for its effect. Raises `Refused` if it did nothing, and
+    # anything else if it failed. It may return events that only it learned, such as a steer being queued.
+    send: Callable[[Order, Session], Sequence[Event] | None]
+    warning: str = ""  # the consequences, for the dialog: "This also interrupts the running turn."
+    last_resort: bool = False  # any other route is preferred
+
+
+@dataclass(frozen=True)
+class Presence:
+    status: Status = field(default_factory=Status)
+    controls: Mapping[Action, Control] = field(default_factory=dict)
+    hint: str = ""  # why other actions are missing, and what would make them possible
+    pid: int | None = None  # a process known to run this very session in a terminal, to jump to its pane
+
+
+# Set-up
+
+
+@dataclass(frozen=True)
+class Check:
+    """A line of `turnwatch doctor`."""
+
+    ok: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: Path
+    content: str | None  # None removes the file
+
+
+class Installer(Protocol):
+    """An optional add-on for the runtime. Both methods only plan: `turnwatch install` shows and applies."""
+
+    def install(self) -> Sequence[FileChange]: ...
+
+    def uninstall(self) -> Sequence[FileChange]: ...
+
+
+@dataclass(frozen=True)
+class Headless:
+    """How `turnwatch run` treats a command line of this runtime."""
+
+    format: Format  # of its stdout
+    # Action -> the bytes to write to its stdin, where it takes control messages there.
+    messages: Mapping[Action, Callable[[Order], bytes]] = field(default_factory=dict)
+    warnings: Mapping[Action, str] = field(default_factory=dict)
+
+
+class Runtime:
+    """Override what applies. Importing a runtime must be cheap: import network and process libraries late."""
+
+    name: str
+    formats: Sequence[Format] = ()
+    databases: Sequence[tuple[Format, Rows]] = ()  # to recognise a database given as a source
+    spellings: Mapping[str, Sequence[str]] = {}  # catalogue code -> this runtime's names, for `explain`
+    installer: Installer | None = None
+
+    def discover(self) -> Iterable[Source]:
+        """Where this user's sessions are. Called every few seconds, so it must take about a millisecond."""
+        return ()
+
+    def open_url(self, url: str) -> Iterable[Source]:
+        """The sources behind a URL that the user gave; none if it is not this runtime's."""
+        return ()
+
+    def wake_folders(self) -> Iterable[Path]:
+        """Folders, such as a process registry, where a change calls for `discover` and `probe` at once."""
+        return ()
+
+    def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
+        """The present of these sessions (of every runtime: pick yours), and of live ones that they lack.
+
+        Called every few seconds, when a turn starts or ends, and just before an action. Leave out a session
+        of which nothing is certain. Keep it to a few milliseconds for fifty sessions.
+        """
+        return {}
+
+    def doctor(self) -> Iterable[Check]:
+        return ()
+
+    def headless(self, command: Sequence[str]) -> Headless | None:
+        """None if the command is not this runtime's. Raises `Refused` if it is, but not in a JSON mode."""
+        return None
+
+    def commands(self) -> Iterable["click.Command"]:
+        """Further `turnwatch` commands."""
+        return ()

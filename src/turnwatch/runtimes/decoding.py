@@ -1,0 +1,36 @@
+"""Small things that most decoders need."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+_SUMMARY_KEYS = ("command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description")
+
+
+def parse_time(stamp: object) -> float:
+    """Seconds since the epoch from RFC 3339 text; 0 if it is missing or unusable."""
+    if not isinstance(stamp, str):
+        return 0.0
+    try:
+        moment = datetime.fromisoformat(stamp)
+    except ValueError:
+        return 0.0
+    return max((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), 0.0)
+
+
+def call_text(arguments: Any) -> tuple[str, str]:
+    """A call's `summary` and `arguments`, from its decoded arguments or their JSON text."""
+    if isinstance(arguments, str):
+        try:
+            arguments = msgspec.json.decode(arguments)
+        except (msgspec.DecodeError, RecursionError):
+            return arguments, arguments  # free-form input, such as a patch
+    if arguments is None:
+        return "", ""
+    text = msgspec.json.encode(arguments, order="deterministic").decode()
+    if isinstance(arguments, dict):
+        for key in _SUMMARY_KEYS:
+            if isinstance(value := arguments.get(key), str):
+                return value, text
+    return text, text

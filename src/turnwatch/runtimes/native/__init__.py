@@ -1,0 +1,30 @@
+"""Agents that speak turnwatch's own protocol, described in docs/protocol.md."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from turnwatch.core.session import Session
+from turnwatch.core.view import SessionKey
+from turnwatch.paths import spool_folder
+from turnwatch.runtimes.api import Check, Folder, Presence, Runtime, Source
+from turnwatch.runtimes.native.control import presence_of
+from turnwatch.runtimes.native.decode import PROTOCOL
+
+
+class Native(Runtime):
+    name = "native"
+    formats = (PROTOCOL,)
+
+    def discover(self) -> Iterable[Source]:
+        return [Folder(spool_folder(), "*.jsonl")]
+
+    def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
+        return {s.key: presence for s in sessions if not s.key.host and (presence := presence_of(s))}
+
+    def doctor(self) -> Iterable[Check]:
+        count = sum(1 for _ in spool_folder().glob("*.jsonl"))
+        yield Check(True, f"{count} spool files in {spool_folder()}")
+        if not count:
+            yield Check(False, "to watch and control an agent of your own, use turnwatch.emit or the Rust bridge")
+
+
+RUNTIME = Native()

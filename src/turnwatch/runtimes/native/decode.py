@@ -1,0 +1,85 @@
+"""Reading the native protocol: a header, then events as they are."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core.events import Agent, Event, Role, SessionInfo
+from turnwatch.runtimes.api import Decoder, Format, Unreadable
+
+VERSION = 1
+MOST_INTRODUCED = 64  # introducing a session again is harmless
+
+
+class Header(msgspec.Struct, tag="turnwatch", tag_field="type", omit_defaults=True):
+    version: int
+    session: str = ""
+    time: float = 0.0
+    runtime: str = "native"
+    role: Role = "record"
+    blind: tuple[str, ...] = ()
+    pid: int | None = None
+    pid_start: str = ""
+    socket: str = ""
+    actions: tuple[str, ...] = ()
+    warnings: dict[str, str] = {}
+
+
+class _Kind(msgspec.Struct):
+    type: str
+
+
+_decode_line = msgspec.json.Decoder(Event | Header).decode
+_KNOWN_TYPES = {kind.__struct_config__.tag for kind in get_args(Event | Header)}
+
+
+class NativeDecoder(Decoder):
+    header: Header = msgspec.field(default_factory=lambda: Header(VERSION))
+    introduced: list[str] = []
+
+    def decode(self, record: bytes) -> Sequence[Event]:
+        try:
+            line: Event | Header = _decode_line(record)
+        except msgspec.ValidationError:
+            if msgspec.json.decode(record, type=_Kind).type in _KNOWN_TYPES:
+                raise
+            return ()
+        if isinstance(line, Header):
+            if line.version > VERSION:
+                raise Unreadable(f"it speaks protocol version {line.version}: upgrade turnwatch to read it")
+            self.header, self.introduced = line, []
+            return [self._introduce(SessionInfo(line.session, line.time))] if line.session else ()
+        if not line.session:
+            line = replace(line, session=self.header.session or self.fallback_id)
+        if isinstance(line, SessionInfo) and (line.agent or line.session not in self.introduced):
+            return (self._introduce(line),)
+        if line.session in self.introduced:
+            return (line,)
+        return (self._introduce(SessionInfo(line.session, line.time)), line)
+
+    def _introduce(self, info: SessionInfo) -> SessionInfo:
+        """Adds what the header says of every session in the file."""
+        header = self.header
+        self.introduced = [*self.introduced[1 - MOST_INTRODUCED :], info.session]
+        agent = None
+        if header.pid or header.socket:
+            actions = info.agent.actions if info.agent else header.actions
+            agent = Agent(header.pid, header.pid_start, header.socket, actions, header.warnings, header.time)
+        return replace(
+            info,
+            agent=agent,
+            runtime=info.runtime or header.runtime,
+            role=info.role or header.role,
+            blind=(header.blind or None) if info.blind is None else info.blind,
+        )
+
+
+PROTOCOL = Format(
+    "native/protocol",
+    version=1,
+    decoder=NativeDecoder,
+    role="record",
+    recognise=lambda records: any(record.get("type") == "turnwatch" for record in records),
+)
