@@ -1,0 +1,153 @@
+"""Keys through tmux, the last resort, behind the guards that every runtime needs.
+
+Enter in a permission dialog approves the tool, and typed text joins the user's draft. So the pane and its
+screen are checked before every key, and text and Enter go only to an idle agent with an empty input box.
+
+    keyboard = Keyboard.of(process, read)  # None outside tmux
+    controls = {"cancel": keyboard.cancel("Escape"), "compact": keyboard.command("/compact")}
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from turnwatch.channels.processes import ProcessId
+from turnwatch.channels.tmux import Pane, Screen, TmuxError, pane_of
+from turnwatch.core.actions import Order
+from turnwatch.core.session import BUSY, Session
+from turnwatch.runtimes.api import Control, Refused
+
+LONGEST_TEXT = 500  # agents fold a longer paste into a label, and then it cannot be checked
+ECHO_WITHIN = 5.0
+
+
+class Reading(NamedTuple):
+    """What a runtime makes of its screen and its status. When in doubt: `unknown`."""
+
+    state: Literal["idle", "busy", "dialog", "unknown"]
+    draft: str | None = None  # in the input box, without its placeholder; None if no box is showing
+
+
+class LeftUnfinished(Exception):
+    """Some keys were sent, and then it was no longer safe to send the rest."""
+
+
+_WHY_NOT = {
+    "idle": "the agent is idle",
+    "busy": "the agent is busy, and a permission dialog could open under the keys: wait, or cancel first",
+    "dialog": "a dialog is open, which the keys would answer",
+    "unknown": "the agent's screen is not one that turnwatch knows",
+}
+
+
+@dataclass(frozen=True)
+class Keyboard:
+    pane: Pane
+    # Called before every key. It raises `Refused` if the process has moved on to another session.
+    read: Callable[[Screen], Reading]
+    pause: float = 0.4  # between keys, since TUIs take keys that come together for a paste or a chord
+
+    @classmethod
+    def of(
+        cls, process: ProcessId, read: Callable[[Screen], Reading], pause: float = 0.4
+    ) -> "Keyboard | None":
+        """For a process that is known to run the session in its own terminal. Cheap enough for `probe`."""
+        pane = pane_of(process)
+        return cls(pane, read, pause) if pane else None
+
+    def cancel(self, *keys: str, in_dialog: bool = False, warning: str = "") -> Control:
+        """Presses `keys` at a busy agent. `in_dialog`: they also end the turn, harmlessly, from a dialog."""
+
+        def press(key: str) -> None:
+            state = self.read(self.pane.capture()).state
+            if state != "busy" and not (in_dialog and state == "dialog"):
+                raise Refused(_WHY_NOT[state])
+            self.pane.press(key)
+
+        def send(order: Order, session: Session) -> None:
+            with _untouched():
+                press(keys[0])
+            for key in keys[1:]:
+                time.sleep(self.pause)
+                with _touched(f"{keys[0]} was pressed, but not the next key"):
+                    press(key)
+
+        return self._control(send, warning)
+
+    def answer(self, key: str, shows: Callable[[Screen, Session], bool], warning: str = "") -> Control:
+        """Presses `key` in a dialog, if `shows` finds it to be that of the session's pending request."""
+
+        def send(order: Order, session: Session) -> None:
+            with _untouched():
+                screen = self.pane.capture()
+                if self.read(screen).state != "dialog" or not shows(screen, session):
+                    raise Refused("the pane does not show the dialog for this request: answer it there")
+                self.pane.press(key)
+
+        return self._control(send, warning)
+
+    def command(self, text: str, warning: str = "") -> Control:
+        """Submits a fixed line, such as `/compact`, to an idle agent."""
+        return self._control(lambda order, session: self._submit(text, session), warning)
+
+    def prompt(self, reserved: str = "/!", warning: str = "") -> Control:
+        """Submits the order's text to an idle agent. `reserved`: first characters that make it a command."""
+
+        def send(order: Order, session: Session) -> None:
+            text = order.text.strip()
+            if text.startswith(tuple(reserved)):
+                raise Refused(f"the agent would take a message that starts with {text[0]} for a command")
+            if len(text) > LONGEST_TEXT:
+                raise Refused(f"at most {LONGEST_TEXT} characters can be typed")
+            self._submit(text, session)
+
+        return self._control(send, warning)
+
+    def _control(self, send: Callable[[Order, Session], None], warning: str) -> Control:
+        return Control(f"keys to tmux pane {self.pane.id}", send, warning, last_resort=True)
+
+    def _submit(self, text: str, session: Session) -> None:
+        with _untouched():
+            if session.state in BUSY:
+                raise Refused(_WHY_NOT["dialog" if session.state == "waiting" else "busy"])
+            if self._idle_draft():
+                raise Refused("its input box holds a draft: send or clear that first")
+            self.pane.paste(text)
+        with _touched("the text was typed and may still be in the input box, but Enter was not pressed"):
+            deadline = time.monotonic() + ECHO_WITHIN
+            time.sleep(self.pause)
+            while (draft := self._idle_draft()) != (wanted := _unspaced(text)):
+                if not wanted.startswith(draft) or time.monotonic() > deadline:
+                    raise Refused("the input box does not hold exactly that text")
+                time.sleep(0.05)
+            self.pane.press("Enter")
+
+    def _idle_draft(self) -> str:
+        state, draft = self.read(self.pane.capture())
+        if state != "idle" or draft is None:
+            raise Refused(_WHY_NOT["unknown" if state == "idle" else state])
+        return _unspaced(draft)
+
+
+def _unspaced(text: str) -> str:
+    """An input box wraps and pads its text."""
+    return "".join(text.split())
+
+
+@contextmanager
+def _untouched() -> Iterator[None]:
+    try:
+        yield
+    except TmuxError as error:
+        raise Refused(str(error)) from error
+
+
+@contextmanager
+def _touched(done: str) -> Iterator[None]:
+    """`Refused` would promise that nothing was done."""
+    try:
+        yield
+    except (TmuxError, Refused) as error:
+        raise LeftUnfinished(f"{done}: {error}") from error
