@@ -61,11 +61,13 @@ class TurnStarted(BaseEvent, frozen=True, tag="turn_started"):
     """Opens a turn, or names the one that a prompt just opened. Repeating an id changes nothing."""
 
     turn: str = ""
+    resumed: bool = False  # the latest turn goes on after all, so the error that ended it was not fatal
 
 
 class TurnEnded(BaseEvent, frozen=True, tag="turn_ended"):
     outcome: TurnOutcome = "completed"
     turn: str = ""
+    tentative: bool = False  # this source cannot tell an end from a pause, so a live one overrules it
 
 
 class Prompt(BaseEvent, frozen=True, tag="prompt"):

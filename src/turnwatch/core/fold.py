@@ -133,6 +133,9 @@ class Fold:
 
     def _turn_started(self, event: ev.TurnStarted) -> None:
         turn = self.view.turn
+        if turn and event.resumed:
+            self._resume(turn, event)
+            return
         if turn and event.turn and turn.id == event.turn:
             return
         if (
@@ -144,6 +147,14 @@ class Fold:
         else:
             self._open_turn(event.time, event.turn)
         self._keep(event)
+
+    def _resume(self, turn: Turn, event: ev.TurnStarted) -> None:
+        if turn.outcome == "running":
+            return
+        turn.outcome, turn.ended, turn.fatal, turn.tentative = "running", None, False, False
+        self._keep(event)
+        if (failure := self.view.failure) and failure.fatal:
+            self._failure(replace(failure, fatal=False))
 
     def _prompt(self, event: ev.Prompt) -> None:
         view = self.view
@@ -172,7 +183,7 @@ class Fold:
             self._failure(replace(cause, fatal=True, attempt=None, retry_at=None))
         elif event.outcome != "failed":
             view.failure = None
-        turn.outcome, turn.ended = event.outcome, event.time
+        turn.outcome, turn.ended, turn.tentative = event.outcome, event.time, event.tentative
         view.retries = 0
         self._keep(event)
 

@@ -130,7 +130,9 @@ def _merge_turn(session: Session, views: Sequence[View], current: Sequence[View]
         return
     view, turn = told[0]
     for other_view, other in told[1:]:
-        if turn.id and turn.id == other.id:
+        if turn.tentative and turn.id and turn.id == other.id:
+            ahead = other.outcome != turn.outcome and (other.ended is not None or other_view in current)
+        elif turn.id and turn.id == other.id:
             ahead = turn.ended is None and other.ended is not None
         elif other.ended is None:
             ahead = turn.ended is not None and other.started > turn.ended and other_view in current

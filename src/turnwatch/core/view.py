@@ -33,6 +33,7 @@ class Turn(msgspec.Struct, gc=False, omit_defaults=True):
     calls: int = 0
     errors: int = 0
     fatal: bool = False  # the error that ended it is known
+    tentative: bool = False  # its end may be only a pause
 
 
 class OpenCall(msgspec.Struct, gc=False, omit_defaults=True):

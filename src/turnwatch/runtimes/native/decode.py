@@ -6,7 +6,8 @@ from typing import get_args
 import msgspec
 from msgspec.structs import replace
 
-from turnwatch.core.events import Agent, Event, Role, SessionInfo
+from turnwatch.core.codes import classify_model_error
+from turnwatch.core.events import Agent, Event, Failure, Role, SessionInfo
 from turnwatch.runtimes.api import Decoder, Format, Unreadable
 
 VERSION = 1
@@ -51,6 +52,9 @@ class NativeDecoder(Decoder):
                 raise Unreadable(f"it speaks protocol version {line.version}: upgrade turnwatch to read it")
             self.header, self.introduced = line, []
             return [self._introduce(SessionInfo(line.session, line.time))] if line.session else ()
+        if isinstance(line, Failure) and line.code == "unknown" and line.http_status:
+            code, inferred = classify_model_error(line.http_status, line.native_code or "", line.message)
+            line = replace(line, code=code, inferred=inferred)
         if not line.session:
             line = replace(line, session=self.header.session or self.fallback_id)
         if isinstance(line, SessionInfo) and (line.agent or line.session not in self.introduced):
