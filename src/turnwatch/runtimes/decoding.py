@@ -1,11 +1,13 @@
 """Small things that most decoders need."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 _SUMMARY_KEYS = ("command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description")
+_ERROR_KEYS = ("code", "type", "message")
 
 
 def parse_time(stamp: object) -> float:
@@ -34,3 +36,34 @@ def call_text(arguments: Any) -> tuple[str, str]:
             if isinstance(value := arguments.get(key), str):
                 return value, text
     return text, text
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+def known_records(kinds: Any) -> Callable[[bytes], Any]:
+    """Decodes to one of a union of structs that are tagged by `type`, or to None for any other type."""
+    decode_known = msgspec.json.Decoder(kinds).decode
+    tags = {kind.__struct_config__.tag for kind in get_args(kinds)}
+
+    def decode(record: bytes) -> Any:
+        try:
+            return decode_known(record)
+        except msgspec.ValidationError:
+            if msgspec.json.decode(record, type=_Typed).type in tags:
+                raise
+            return None
+
+    return decode
+
+
+def provider_error(body: str) -> tuple[str, str]:
+    """The code and the message in a model provider's JSON answer. Each is empty if it has none."""
+    try:
+        answer = msgspec.json.decode(body, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError):
+        return "", ""
+    error = answer["error"] if isinstance(answer.get("error"), dict) else answer
+    code, kind, message = (error[key] if isinstance(error.get(key), str) else "" for key in _ERROR_KEYS)
+    return code or kind, message
