@@ -1,0 +1,75 @@
+"""A session's spool file, behind methods that never raise."""
+
+import mmap
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.emit._values import amount, contained, log
+from turnwatch.runtimes.native.decode import Header
+from turnwatch.runtimes.native.write import SpoolFile, spool_path
+
+PROGRESS_EVERY = 1.0
+
+
+class Report:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.last_error: object = None  # if it goes on to end the turn, it is not a second error
+        self._clock = clock
+        self._file: SpoolFile | None = None
+        self._failing = False
+        self._last_progress: dict[str, float] = {}
+
+    @property
+    def works(self) -> bool:
+        return self._file is not None and not self._failing
+
+    def now(self) -> float:
+        with contained("the clock"):
+            return amount("the time", self._clock()) or time.time()
+        return time.time()
+
+    def open(self, header: Header, info: ev.SessionInfo) -> None:
+        path = spool_path(header.session)
+        self._file = SpoolFile(path, header, replace(info, time=header.time))
+        if _ends_in_a_turn(path):
+            message = "The process that ran this turn ended without finishing it"
+            self.send(ev.Failure(message=message, fatal=True), ev.TurnEnded(outcome="failed"))
+        else:
+            self.send()
+
+    def close(self) -> None:
+        self._file = None
+
+    def send(self, *events: ev.Event) -> None:
+        if (file := self._file) is None:
+            return
+        now = self.now()
+        self._last_progress.clear()
+        with contained("reporting an event"):
+            try:
+                file.write(*(replace(event, time=now) for event in events))
+                self._failing = False
+            except OSError as error:
+                already, self._failing = self._failing, True
+                if not already:
+                    log.warning("cannot write %s, and will keep trying: %s", file.path, error)
+
+    def progress(self, call: str) -> None:
+        now = self.now()
+        if abs(now - self._last_progress.get(call, 0)) >= PROGRESS_EVERY:
+            others = dict(self._last_progress)
+            self.send(ev.Progress(call=call))
+            self._last_progress = {**others, call: now}
+
+
+def _ends_in_a_turn(path: Path) -> bool:
+    """Whether an earlier process with this session's id died at work."""
+    with contained("reading the session's earlier events"):
+        if path.is_file() and path.stat().st_size:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines:
+                return lines.rfind(b'\n{"type":"turn_started"') > lines.rfind(b'\n{"type":"turn_ended"')
+    return False

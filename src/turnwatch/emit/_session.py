@@ -1,0 +1,177 @@
+"""One conversation of an agent."""
+
+import atexit
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Literal, Self
+
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.core.secrets import mask
+from turnwatch.emit._desk import Desk
+from turnwatch.emit._report import Report
+from turnwatch.emit._turn import TurnBlock
+from turnwatch.emit._values import amount, contained, count, log, new_id, text
+from turnwatch.emit._work import Call, Compaction
+from turnwatch.runtimes.api import Refused
+from turnwatch.runtimes.native.listen import Listener, Message
+from turnwatch.runtimes.native.write import header_for
+
+_WARNINGS = {
+    "compact": "A running turn is compacted before its next model request.",
+    "steer": "A running turn gets the message before its next model request.",
+}
+_open: set["Session"] = set()
+
+
+class Session:
+    """Appears in turnwatch at once, and ends with its `with` block, with `close`, or with the process.
+
+    id: the agent's own, to continue the same session after a restart.
+    parent: makes this a sub-agent: of the call that waits for it, of a session, or of a session's id.
+    accepts: which of "cancel" and "steer" the agent obeys.
+    on_compact: shrinks the context, and may return its new size in tokens.
+    on_prompt: is given a steer that finds no turn to join, such as `queue.put`.
+    clock: the time of events, for replays.
+    """
+
+    def __init__(
+        self,
+        title: str = "",
+        *,
+        id: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        model: str = "",
+        parent: "Call | Session | str | None" = None,
+        accepts: Iterable[Literal["cancel", "steer"]] = (),
+        on_compact: Callable[[], int | Awaitable[int | None] | None] | None = None,
+        on_prompt: Callable[[str], object] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._id = mask(text(id))[:200] or new_id()
+        self._report = Report(clock)
+        self._desk = Desk(self._id, self._report, on_compact, on_prompt)
+        self._listener: Listener | None = None
+        self._actions = (
+            *_accepted(accepts),
+            *(() if on_compact is None else ("compact",)),
+            "approve",
+            "deny",
+        )
+        info = ev.SessionInfo(title=text(title), cwd=text(cwd), model=text(model))
+        if cwd is None:
+            with contained("finding the working folder"):
+                info = replace(info, cwd=os.getcwd())
+        if isinstance(parent, Call):
+            self._desk.parent_turn = parent._turn
+            info = replace(info, parent=parent._turn._desk.session, parent_call=parent._id)
+        else:
+            info = replace(info, parent=parent.id if isinstance(parent, Session) else text(parent))
+        with contained("listening for actions"):
+            self._listener = Listener(self._take, log)
+            self._desk.listening = True
+        with contained("opening the session's file"):
+            header = replace(header_for(os.getpid(), self._report.now()), session=self._id)
+            if self._listener:
+                header = replace(
+                    header, socket=self._listener.path, actions=self._actions, warnings=_WARNINGS
+                )
+            self._report.open(header, info)
+        _open.add(self)
+
+    @property
+    def id(self) -> str:
+        """What `turnwatch cancel` and the other commands take."""
+        return self._id
+
+    def turn(self, prompt: str | None = None) -> TurnBlock:
+        """A `with` or `async with` block around one run. A cancel leaves it, and the agent goes on."""
+        return TurnBlock(self._desk, prompt)
+
+    def compaction(self, trigger: Literal["manual", "threshold", "overflow"] = "threshold") -> Compaction:
+        """A `with` block around a compaction that the agent starts itself."""
+        return Compaction(self._report, trigger, self._desk.compactions)
+
+    def usage(
+        self,
+        *,
+        context_tokens: int | None = None,
+        context_limit: int | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """The context's present size and limit, and one request's tokens and dollars, which add up."""
+        self._report.send(
+            ev.Usage(
+                context_tokens=count("context_tokens", context_tokens),
+                context_limit=count("context_limit", context_limit),
+                input_tokens=count("input_tokens", input_tokens),
+                output_tokens=count("output_tokens", output_tokens),
+                cost=amount("cost", cost),
+            )
+        )
+
+    def update(self, *, title: str = "", cwd: str | os.PathLike[str] = "", model: str = "") -> None:
+        """Change whichever of these is given."""
+        self._report.send(ev.SessionInfo(title=text(title), cwd=text(cwd), model=text(model)))
+
+    def notice(self, remark: str, /) -> None:
+        """A line for the timeline that is no error."""
+        self._report.send(ev.Notice(text=text(remark)))
+
+    def close(self) -> None:
+        """End the session. Whatever is reported later is ignored."""
+        _open.discard(self)
+        self._desk.listening = False
+        self._stop_listening()
+        self._desk.withdraw_requests()
+        self._report.send(ev.SessionEnded())
+        self._report.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self.close()
+
+    def _stop_listening(self) -> None:
+        listener, self._listener = self._listener, None
+        if listener:
+            with contained("closing the socket"):
+                listener.close()
+
+    def _take(self, message: Message) -> None:
+        if message.session not in (None, self._id):
+            raise Refused("that is another session's socket")
+        if message.action not in self._actions:
+            raise Refused("the agent does not take that action")
+        self._desk.take(message)
+
+
+def _accepted(accepts: Iterable[str]) -> list[str]:
+    with contained("reading `accepts`"):
+        asked = {accepts} if isinstance(accepts, str) else set(accepts)
+        if unknown := asked - {"cancel", "steer"}:
+            log.warning("`accepts` takes cancel and steer, not %r", unknown)
+        return sorted(asked - unknown)
+    return []
+
+
+@atexit.register
+def _close_all() -> None:
+    for session in list(_open):
+        session.close()
+
+
+def _leave_to_parent() -> None:
+    """A forked child must neither speak for its parent's sessions nor keep their sockets open."""
+    while _open:
+        session = _open.pop()
+        session._desk.disown()
+        session._stop_listening()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)

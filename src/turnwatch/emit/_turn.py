@@ -1,0 +1,192 @@
+"""A turn: what it reports, and the points at which it obeys the operator."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.emit._values import amount, failure, log, new_id, text
+from turnwatch.emit._work import Call, Cancelled
+
+if TYPE_CHECKING:
+    from turnwatch.emit._desk import Desk
+
+
+class BaseTurn:
+    def __init__(self, desk: "Desk") -> None:
+        self._desk, self._report = desk, desk.report
+        self._id = new_id()
+        self._cancel = threading.Event()
+        self._cancel_handlers: list[Callable[[], object]] = []
+        self._retries = 0
+        self._fatal = False
+        self._tool_error: BaseException | None = None
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the operator has cancelled this turn."""
+        return self._cancel.is_set()
+
+    def on_cancel(self, handler: Callable[[], object]) -> None:
+        """Have a cancel of this turn call `handler`, such as `process.kill`, to end what blocks it."""
+        with self._desk.lock:
+            self._cancel_handlers.append(handler)
+            if self.cancelled:
+                self._desk.dispatch(handler, on_thread=isinstance(self, Turn))
+
+    def call(self, tool: str, arguments: object = None) -> Call:
+        """A `with` block around a tool call. Entering and leaving it raise `Cancelled` after a cancel."""
+        return Call(self, tool, arguments)
+
+    def reply(self, said: str, /) -> None:
+        """What the model said."""
+        self._retries = 0
+        self._report.send(ev.Reply(text=text(said)))
+
+    def progress(self) -> None:
+        """A sign of life from the model. Cheap enough for every token."""
+        self._report.progress("")
+
+    def error(
+        self,
+        cause: BaseException | str,
+        *,
+        code: str | None = None,
+        http_status: int | None = None,
+        retry_in: float | None = None,
+        fatal: bool = False,
+    ) -> None:
+        """A failed attempt. Give `retry_in` if it will be tried again, or `fatal` if it ends the turn."""
+        event = replace(failure(cause, code, http_status, from_model=True), fatal=fatal is True)
+        if (delay := amount("retry_in", retry_in)) is not None:
+            self._retries += 1
+            event = replace(event, attempt=self._retries, retry_at=self._report.now() + delay)
+        self._fatal |= event.fatal
+        self._report.last_error = cause
+        self._report.send(event)
+
+    @contextmanager
+    def waiting(self, question: str) -> Iterator[None]:
+        """A `with` block in which the agent waits for a person in its own interface."""
+        request = new_id()
+        self._report.send(ev.RequestOpened(request=request, text=text(question), kind="question"))
+        try:
+            yield
+        finally:
+            self._report.send(ev.RequestClosed(request=request))
+
+    def _stop_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    def _end(self, error: BaseException | None) -> bool:
+        """Reports the outcome. True if `error` is only the cancel at work, and goes no further."""
+        with self._desk.lock:
+            outcome: ev.TurnOutcome = "failed" if self._fatal or error is not None else "completed"
+            if self.cancelled or not isinstance(error, Exception | None):
+                outcome = "cancelled"
+            elif error is not None and error is not self._report.last_error:
+                code = "tool.execution" if error is self._tool_error else None
+                self._report.send(replace(failure(error, code, from_model=False), fatal=True))
+            self._report.last_error = self._tool_error = None
+            self._desk.end_turn(self, outcome)
+        if not self.cancelled or error is None or not _follows_from_cancel(error):
+            return False
+        log.debug("the cancelled turn ended with %r", error)
+        return True
+
+
+def _follows_from_cancel(error: BaseException) -> bool:
+    """A killed process or a closed stream raises whatever it likes. Only a wish to exit must get through."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_follows_from_cancel, error.exceptions))
+    return isinstance(error, Cancelled | Exception)
+
+
+class Turn(BaseTurn):
+    """From `with session.turn(...)`."""
+
+    def checkpoint(self) -> list[str]:
+        """Call before each model request: obeys a cancel or compact, and returns the new steers."""
+        self._stop_if_cancelled()
+        if self._desk.take_compact_order():
+            self._desk.compact()
+            self._stop_if_cancelled()
+        return self._desk.take_steers()
+
+    def approval(self, what: str, *, timeout: float | None = None) -> bool:
+        """Wait for the operator. False if denied, if the time runs out, or if nobody can be asked."""
+        with self._desk.asking(self, text(what)) as answer:
+            futures.wait([answer], amount("timeout", timeout))
+        self._stop_if_cancelled()
+        return answer.result()
+
+    def sleep(self, seconds: float) -> None:
+        """Like `time.sleep`, but a cancel ends it."""
+        self._cancel.wait(min(amount("seconds", seconds) or 0, threading.TIMEOUT_MAX))
+        self._stop_if_cancelled()
+
+
+class AsyncTurn(BaseTurn):
+    """From `async with session.turn(...)`. A cancel interrupts whatever the block awaits."""
+
+    async def checkpoint(self) -> list[str]:
+        """Await before each model request: obeys a cancel or compact, and returns the new steers."""
+        self._stop_if_cancelled()
+        if self._desk.take_compact_order():
+            await self._desk.compact_async()
+        return self._desk.take_steers()
+
+    async def approval(self, what: str, *, timeout: float | None = None) -> bool:
+        """Wait for the operator. False if denied, if the time runs out, or if nobody can be asked."""
+        with self._desk.asking(self, text(what)) as answer:
+            await asyncio.wait([asyncio.wrap_future(answer)], timeout=amount("timeout", timeout))
+        self._stop_if_cancelled()
+        return answer.result()
+
+
+class TurnBlock:
+    """What `session.turn` returns, for `with` or `async with`."""
+
+    def __init__(self, desk: "Desk", prompt: str | None) -> None:
+        self._desk, self._prompt = desk, None if prompt is None else text(prompt)
+        self._turn: BaseTurn
+
+    def __enter__(self) -> Turn:
+        turn = self._turn = Turn(self._desk)
+        while compaction := self._desk.begin_turn(turn, self._prompt):
+            compaction.result()
+        return turn
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return self._turn._end(error)
+
+    async def __aenter__(self) -> AsyncTurn:
+        turn = self._turn = AsyncTurn(self._desk)
+        self._desk.loop = asyncio.get_running_loop()
+        while compaction := self._desk.begin_turn(turn, self._prompt):
+            await asyncio.wait([asyncio.wrap_future(compaction)])
+        # A timeout that expires on demand cancels just this block, and lets any outer cancel through.
+        self._scope: asyncio.Timeout | None = await asyncio.timeout(None).__aenter__()
+        turn.on_cancel(self._interrupt)
+        return turn
+
+    def _interrupt(self) -> None:
+        if self._scope and self._scope.when() is None:
+            self._scope.reschedule(0)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: object
+    ) -> bool:
+        scope, self._scope = self._scope, None
+        try:
+            if scope:
+                await scope.__aexit__(kind, error, None)
+        except TimeoutError:
+            error = Cancelled()
+        return self._turn._end(error)

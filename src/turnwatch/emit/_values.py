@@ -1,0 +1,80 @@
+"""Turning whatever an agent passes into valid fields, and logging what goes wrong."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from turnwatch.core.codes import classify_model_error
+from turnwatch.core.events import Failure
+from turnwatch.runtimes.decoding import call_text
+
+log = logging.getLogger("turnwatch.emit")
+
+
+@contextmanager
+def contained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        log.warning("%s failed", what, exc_info=True)
+
+
+def new_id() -> str:
+    """Random, since a restarted agent must not repeat the ids of its earlier life."""
+    return os.urandom(6).hex()
+
+
+def text(value: object) -> str:
+    if value is None:
+        return ""
+    with contained("making text of a value"):
+        if isinstance(value, bytes | bytearray):
+            return value.decode(errors="replace")
+        return str.__str__(str(value))  # a plain str, even from a subclass
+    return f"<{type(value).__name__}>"
+
+
+def amount(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    with contained(f"reading {name}"):
+        if 0 <= float(value) < 1 << 53:
+            return float(value)
+        log.warning("%s is left out: it cannot be %r", name, value)
+    return None
+
+
+def count(name: str, value: object) -> int | None:
+    found = amount(name, value)
+    return None if found is None else int(found)
+
+
+def summary_and_arguments(arguments: object) -> tuple[str, str]:
+    if arguments is None:
+        return "", ""
+    with contained("encoding a call's arguments"):
+        return call_text(
+            text(arguments).encode(errors="replace").decode()
+            if isinstance(arguments, str | bytes)
+            else json.dumps(arguments, default=text, ensure_ascii=False).encode(errors="replace").decode()
+        )
+    return text(arguments), text(arguments)
+
+
+def failure(cause: object, code: object = None, http_status: object = None, *, from_model: bool) -> Failure:
+    """Most model SDKs put the HTTP status in their exceptions' `status_code`."""
+    kind = None
+    if isinstance(cause, BaseException):
+        kind = type(cause).__name__
+        with contained("reading an exception's status"):
+            http_status = http_status or getattr(cause, "status_code", None)
+    message, status = text(cause) or kind or "", count("http_status", http_status)
+    name, inferred = text(code), False
+    if not name:
+        name, inferred = classify_model_error(status, text=message if status or from_model else "")
+    return Failure(
+        code=name, message=message, native_code=None if code else kind, http_status=status, inferred=inferred
+    )

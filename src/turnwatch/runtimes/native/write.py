@@ -1,0 +1,117 @@
+"""The agent's side of the native protocol: appending to a spool file."""
+
+import hashlib
+import os
+import re
+import stat
+import threading
+from collections import deque
+from pathlib import Path
+from zlib import crc32
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.channels.processes import identify
+from turnwatch.core.events import Event, Notice
+from turnwatch.core.secrets import mask, mask_bytes
+from turnwatch.paths import make_private, spool_folder
+from turnwatch.runtimes.native.decode import VERSION, Header
+
+LONGEST_TEXT = 64_000
+MOST_BACKLOG = 1 << 20  # bytes kept while the file cannot be written
+_MARGIN = 4000  # longer than any secret, so that a cut never leaves a piece of one unmasked
+_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
+
+
+def header_for(pid: int, time: float) -> Header:
+    process = identify(pid)
+    return Header(VERSION, time=time, pid=pid, pid_start=process.start if process else "")
+
+
+def spool_path(name: str) -> Path:
+    """The same name always gives the same file, and no name leads out of the folder."""
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+        name = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:32]
+    return spool_folder() / f"{name}.jsonl"
+
+
+def _fitted(text: str) -> str:
+    data = text.encode(errors="replace")
+    if len(text) <= LONGEST_TEXT:
+        return data.decode()
+    reach = LONGEST_TEXT // 2
+    # The checksum keeps different outputs different, or they would look like a loop.
+    gap = f"\n… shortened from {len(text)} characters, CRC {crc32(data):08x} …\n"
+    return mask(text[:reach])[:-_MARGIN] + gap + mask(text[-reach:])[_MARGIN:]
+
+
+def _line(record: Event | Header) -> bytes:
+    changes = {}
+    for name in record.__struct_fields__:
+        value = getattr(record, name)
+        if type(value) is str and (len(value) > LONGEST_TEXT or not value.isascii()):
+            changes[name] = _fitted(value)
+    return mask_bytes(msgspec.json.encode(replace(record, **changes) if changes else record)) + b"\n"
+
+
+class SpoolFile:
+    """Opened for each write, so that no descriptor leaks into a child and a deleted file comes back."""
+
+    def __init__(self, path: Path, header: Header, *introduction: Event) -> None:
+        self.path = path
+        self._opening = b"".join(map(_line, (header, *introduction)))
+        self._opened = False
+        self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
+        self._lost = 0
+        self._lock = threading.RLock()
+
+    def write(self, *events: Event) -> None:
+        """Raises OSError if it cannot. The latest events are then kept, and go out with the next ones."""
+        lines = [_line(event) for event in events]
+        with self._lock:
+            self._backlog += lines
+            self._backlog_bytes += sum(map(len, lines))
+            try:
+                self._flush()
+            finally:
+                while self._backlog_bytes > MOST_BACKLOG:
+                    self._backlog_bytes -= len(self._backlog.popleft())
+                    self._lost += 1
+
+    def _flush(self) -> None:
+        try:
+            file = os.open(self.path, _FLAGS, 0o600)
+        except FileNotFoundError:
+            make_private(self.path.parent)
+            file = os.open(self.path, _FLAGS, 0o600)
+        try:
+            found = os.fstat(file)
+            if not stat.S_ISREG(found.st_mode):
+                raise OSError(f"{self.path} is not a regular file")
+            if found.st_size and os.pread(file, 1, found.st_size - 1) != b"\n":
+                _append(file, b"\n")
+            if not (self._opened and found.st_size):
+                self._opened = False
+                _append(file, self._opening)
+                self._opened = True
+            while self._backlog:
+                line = self._backlog.popleft()
+                loss = Notice(text=f"{self._lost} events could not be written and are lost")
+                try:
+                    _append(file, _line(loss) + line if self._lost else line)
+                except OSError:
+                    self._backlog.appendleft(line)
+                    raise
+                self._backlog_bytes -= len(line)
+                self._lost = 0
+        finally:
+            os.close(file)
+
+
+def _append(file: int, data: bytes) -> None:
+    written = os.write(file, data)
+    if written < len(data):  # the disk is full: take the piece back, since the whole line is sent again
+        os.ftruncate(file, os.lseek(file, 0, os.SEEK_CUR) - written)
+        raise OSError("no room for a whole line")

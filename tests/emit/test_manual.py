@@ -1,0 +1,106 @@
+"""The examples in docs/emit.md, run as they are printed."""
+
+import asyncio
+import inspect
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.spooled import act, look, records
+from turnwatch import emit
+
+MANUAL = (Path(__file__).parents[2] / "docs/emit.md").read_text()
+PLAIN, WITH_ASYNCIO, SHELL, SUB_AGENT, RETRIES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+ANSWER = SimpleNamespace(text="Testing", command="pytest", tokens=900, cost=0.5)
+
+
+def load(example, **names):
+    names["emit"] = emit
+    exec(example, names)
+    return names
+
+
+@pytest.mark.parametrize("example", [PLAIN, WITH_ASYNCIO], ids=["plain", "asyncio"])
+def test_the_ten_line_agent_obeys_every_control(example):
+    messages, ran = [], []
+
+    def ask_model(messages, steers):
+        messages += steers
+        return None if messages[-1] == "Two" else ANSWER
+
+    def awaitable(function):
+        return lambda *arguments: asyncio.to_thread(function, *arguments)
+
+    def agent():
+        wrap = awaitable if example is WITH_ASYNCIO else lambda function: function
+        tools = {"ask_model": wrap(ask_model), "run": wrap(ran.append), "compact": wrap(lambda: 12)}
+        names = load(example, prompts=["One", "Two"], messages=messages, **tools)
+        if example is WITH_ASYNCIO:
+            asyncio.run(names["main"]())
+
+    def asking(number):
+        return look(lambda seen: seen.state == "waiting" and seen.counts.tool_calls == number)
+
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(agent)
+        act("steer", asking(1), "Skip the slow ones")
+        act("compact", asking(1))
+        act("approve", asking(1))
+        act("deny", asking(2))
+        act("cancel", asking(3))
+        done.result()
+    assert (messages, ran) == (["One", "Skip the slow ones", "Two"], ["pytest"])
+    assert [record.get("outcome") for record in records("turn_ended")] == ["cancelled", None]
+    assert (look().counts.steers, look().compactions[0].tokens_after) == (1, 12)
+
+
+def test_a_cancel_kills_the_command():
+    shell = load(SHELL)["shell"]
+    threading.Thread(target=lambda: act("cancel", look(lambda _: records("progress")))).start()
+    with emit.Session(accepts=["cancel"]) as session, session.turn() as turn:
+        shell(turn, [sys.executable, "-uc", "import time; print('started'); time.sleep(600)"])
+    assert [(r["outcome"], r["output"]) for r in records("call_ended")] == [("cancelled", "started\n")]
+
+
+def test_a_cancel_reaches_the_sub_agent():
+    def ask_reviewer(inner):
+        lead, reviewer = look(title="lead"), look(title="reviewer")
+        assert (reviewer.parent, reviewer.parent_call) == (lead.id, lead.calls[0].id)
+        act("cancel", lead)
+        inner.sleep(600)
+
+    with emit.Session("lead", accepts=["cancel"]) as session, session.turn() as turn:
+        load(SUB_AGENT, ask_reviewer=ask_reviewer)["review"](turn)
+        pytest.fail("the turn went on")
+    assert look(title="lead").last_turn == look(title="reviewer").last_turn == "cancelled"
+
+
+def test_errors_and_compactions():
+    class ModelError(Exception):
+        status_code = 429
+
+    errors = [ModelError("Slow down"), OverflowError("Too long")]
+
+    def ask_model(messages, steers):
+        if errors:
+            raise errors.pop()
+        return ANSWER
+
+    names = {"ModelError": ModelError, "ContextTooLong": OverflowError, "messages": [], "compact": lambda: 9}
+    with emit.Session() as session, session.turn() as turn:
+        turn.sleep = lambda seconds: None
+        load(RETRIES, ask_model=ask_model, **names)["ask_with_retries"](session, turn)
+    assert [error["code"] for error in records("error")] == ["llm.context_overflow", "llm.rate_limit"]
+    assert (look().compactions[0].trigger, look().context_tokens, look().cost) == ("overflow", 900, 0.5)
+
+
+def test_everything_public_is_in_the_manual():
+    names = {*emit.__all__, *inspect.signature(emit.Session).parameters}
+    for kind in (emit.Session, emit.Turn, emit.AsyncTurn, emit.Call, emit.Compaction):
+        names |= {name for name in dir(kind) if not name.startswith("_")}
+    assert [name for name in names if not re.search(rf"`[^`\n]*\b{name}\b", MANUAL)] == []
