@@ -1,0 +1,121 @@
+"""What the demo's agents work on."""
+
+from typing import NamedTuple
+
+
+class Task(NamedTuple):
+    prompt: str
+    reply: str
+
+
+class Project(NamedTuple):
+    title: str
+    folder: str
+    files: tuple[str, ...]
+    check: str  # its test command
+    complaint: str  # what that says when it fails
+    tasks: tuple[Task, Task, Task]  # two from the past, and the present one
+
+
+def _project(title: str, folder: str, files: str, check: str, complaint: str, *tasks: str) -> Project:
+    one, two, three = (Task(*task.split(" -> ")) for task in tasks)
+    return Project(
+        title, f"/home/user/code/{folder}", tuple(files.split()), check, complaint, (one, two, three)
+    )
+
+
+PROJECTS = (
+    _project(
+        "api-retries",
+        "gateway",
+        "gateway/client.py gateway/backoff.py gateway/pool.py tests/test_client.py",
+        "pytest -x tests/test_client.py",
+        "FAILED test_client.py::test_retry_after: assert 0 == 30",
+        "Why do uploads fail during deploys? -> It gives up on the first 503, and ignores Retry-After.",
+        "Add retries with jitter to the client -> Idempotent requests now retry up to four times.",
+        "Now make the integration tests pass -> All 48 pass. The fake server never closed its socket.",
+    ),
+    _project(
+        "docs-site",
+        "handbook",
+        "docs/install.md docs/quickstart.md mkdocs.yml docs/reference/cli.md",
+        "mkdocs build --strict",
+        "WARNING: quickstart.md links to 'setup.md', which does not exist",
+        "Find the broken links -> Eleven links were broken, nine of them by the move of setup.md. All fixed.",
+        "Rewrite the quickstart for version 3 -> It is now five steps, and I ran each in a clean container.",
+        "Publish the new docs -> Done. The search index and the redirects are up to date.",
+    ),
+    _project(
+        "tax-rounding",
+        "billing",
+        "tax/rates.go tax/round.go invoice/lines.go invoice/lines_test.go",
+        "go test ./...",
+        "--- FAIL: TestTotals/three_lines: got 19.98, want 19.99",
+        "Why are some invoices a cent off? -> Tax is rounded for each line, and the total is rounded again.",
+        "Write a failing test for it -> TestTotals now covers three lines at 19% and fails by one cent.",
+        "Round once per invoice, and have it reviewed -> Tax is now rounded once for each rate.",
+    ),
+    _project(
+        "react-19-upgrade",
+        "storefront",
+        "src/Cart.tsx src/hooks/useBasket.ts src/Checkout.tsx package.json",
+        "npm test",
+        "FAIL Cart.test.tsx: findDOMNode is not a function",
+        "List what blocks React 19 -> Two uses of findDOMNode, the old context API, and react-datepicker.",
+        "Replace the old context API -> Theme and locale now use createContext, and the snapshots are equal.",
+        "Upgrade React and fix what breaks -> React 19 is in, and all 212 tests pass.",
+    ),
+    _project(
+        "lockfile-bump",
+        "indexer",
+        "Cargo.toml src/segment.rs src/merge.rs src/query/parse.rs",
+        "cargo test",
+        "error[E0308]: mismatched types at src/merge.rs:88",
+        "Which crates are out of date? -> Fourteen. Only tokio and hashbrown have breaking changes.",
+        "Bump hashbrown -> Done. The raw entry API is gone, so segment.rs uses entry_ref.",
+        "Bump tokio and get the build green -> The build is green, with one tokio version in the tree.",
+    ),
+    _project(
+        "translate-ui",
+        "mobile",
+        "locales/en.json locales/de.json locales/ja.json scripts/check_keys.py",
+        "python scripts/check_keys.py",
+        "de.json: placeholder {count} is missing from cart.items",
+        "Find strings that are not translated -> 340 keys are missing in German, and 512 in Japanese.",
+        "Translate the German ones -> All 340 are done. Six are too long for their buttons and are marked.",
+        "Translate the Japanese ones -> All 512 are done, with plural forms collapsed.",
+    ),
+    _project(
+        "incident-logs",
+        "ops",
+        "runbooks/failover.md alerts/latency.yml tools/slice_logs.py terraform/db.tf",
+        "promtool test rules alerts/tests.yml",
+        "FAILED: alert HighLatency did not fire at 10m",
+        "Draft a timeline of Tuesday's outage -> Latency rose at 09:12, and failover only began at 09:31.",
+        "Why did the alert fire late? -> It averages over 15 minutes. I changed it to the 99th percentile.",
+        "Read the full database log and find the cause -> A vacuum held a lock on orders for 19 minutes.",
+    ),
+    _project(
+        "search-ranking",
+        "search",
+        "rank/features.py rank/bm25.py eval/ndcg.py tests/test_rank.py",
+        "pytest -q",
+        "FAILED test_rank.py::test_empty_query: ZeroDivisionError",
+        "Set up an offline evaluation -> It runs 2,000 queries in 40 seconds. NDCG@10 is 0.61.",
+        "Try boosting title matches -> A boost of 2.5 is best, and lifts NDCG@10 to 0.66.",
+        "Add recency as a feature -> NDCG@10 is 0.68 with a half-life of 30 days.",
+    ),
+    _project(
+        "orders-index",
+        "warehouse",
+        "migrations/0042_orders.sql app/reports.rb app/models/order.rb spec/reports_spec.rb",
+        "bundle exec rspec",
+        "reports_spec.rb:31 expected 3 queries, got 104",
+        "Why is the monthly report slow? -> It scans all of orders, and loads each customer separately.",
+        "Fix the N+1 query -> Customers are preloaded: 3 queries instead of 104.",
+        "Add the missing index -> The report now takes 0.4 s instead of 38 s. It is ready to merge.",
+    ),
+)
+
+# For sessions beyond the first of each project.
+BRANCHES = ("flaky-tests", "type-hints", "dead-code", "ci-cache", "audit-deps", "error-pages", "log-format")
