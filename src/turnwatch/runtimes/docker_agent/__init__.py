@@ -1,0 +1,123 @@
+"""Docker Agent, formerly cagent. The manual is docs/runtimes/docker-agent.md."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from turnwatch.channels.tmux import pane_of
+from turnwatch.core.session import Session
+from turnwatch.core.view import SessionKey
+from turnwatch.runtimes.api import Check, Database, Headless, Presence, Refused, Runtime, Source, Stream
+from turnwatch.runtimes.docker_agent import errors, live
+from turnwatch.runtimes.docker_agent.address import Address
+from turnwatch.runtimes.docker_agent.client import TOKEN, recognise_server, token
+from turnwatch.runtimes.docker_agent.find import PROGRAMS, Instance, Instances, data_folder
+from turnwatch.runtimes.docker_agent.presence import Remote, Scene, server_of
+from turnwatch.runtimes.docker_agent.rows import SessionRows
+from turnwatch.runtimes.docker_agent.store import DATABASE, SNAPSHOTS
+from turnwatch.runtimes.docker_agent.stream import EVENTS, EXEC
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    import click
+
+_ROWS = SessionRows()
+_SESSION_URL = re.compile(r"(.+)/api/sessions/([^/?]+)(?:/events)?/?")
+
+
+class DockerAgent(Runtime):
+    name = "docker-agent"
+    formats = (EVENTS, EXEC, SNAPSHOTS)
+    databases = ((DATABASE, _ROWS),)
+    spellings = errors.spellings()
+
+    def __init__(self) -> None:
+        self._instances = Instances()
+        self._remotes: dict[str, Remote] = {}
+
+    def _own_databases(self) -> set["Path"]:
+        return {(data_folder() / "session.db").resolve(), *self._instances.databases}
+
+    def discover(self) -> Iterable[Source]:
+        streams = [_stream_of(instance) for instance in self._instances.scan() if instance.session]
+        return [
+            *(Database(path, DATABASE, _ROWS) for path in self._own_databases() if path.is_file()),
+            *streams,
+        ]
+
+    def wake_folders(self) -> Iterable["Path"]:
+        return [data_folder() / "runs"]
+
+    def open_url(self, url: str) -> Iterable[Source]:
+        named = _SESSION_URL.fullmatch(url)
+        try:
+            address = Address.parse(named[1] if named else url)
+        except ValueError:
+            return ()
+        for instance in self._instances.scan():
+            if instance.session and instance.address == address:
+                return [_stream_of(instance)]
+        server = recognise_server(address)
+        if server is None:
+            return ()
+        serves_api = bool(server.get("/api/agents", list[object]))  # a `run --listen` lists none
+        session = unquote(named[2]) if named and not serves_api else ""
+        name = f"docker-agent {address} {session}".strip()
+        self._remotes[name] = Remote(server, serves_api, session)
+        if serves_api:
+            return [Stream(name, SNAPSHOTS, partial(live.follow_snapshots, server))]
+        return [Stream(name, EVENTS, partial(live.follow_events, server, session))]
+
+    def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
+        own = [session for session in sessions if session.key[:2] == ("", self.name)]
+        if not own:
+            return {}
+        scene = Scene(self._instances.scan(), self._remotes, set(map(str, self._own_databases())))
+        return {session.key: found for session in own if (found := scene.presence(session))}
+
+    def doctor(self) -> Iterable[Check]:
+        instances = self._instances.scan()
+        for path in sorted(self._own_databases()):
+            yield Check(path.is_file(), f"{'' if path.is_file() else 'no '}session database at {path}")
+        for instance in instances:
+            yield _check(instance)
+
+    def headless(self, command: Sequence[str]) -> Headless | None:
+        program = PurePath(command[0]).name if command else ""
+        if not (program.startswith(PROGRAMS) or (program == "docker" and "agent" in command[1:2])):
+            return None
+        if not ({"--exec", "exec"} & set(command) and "--json" in command):
+            raise Refused("Docker Agent prints events only with `run --exec --json`")
+        return Headless(EXEC)
+
+    def commands(self) -> Iterable["click.Command"]:
+        from turnwatch.runtimes.docker_agent.command import proxy
+
+        return [proxy]
+
+
+def _stream_of(instance: Instance) -> Stream:
+    return Stream(instance.stream, EVENTS, partial(live.follow_events, server_of(instance), instance.session))
+
+
+def _check(instance: Instance) -> Check:
+    who = f"pid {instance.process.pid}"
+    if instance.serves_api:
+        if instance.wants_token and not token():
+            return Check(False, f"{who} wants a token: set {TOKEN} to see which turns run and to steer them")
+        advice = f"to cancel and approve, point its clients at `turnwatch proxy {instance.address or 'URL'}`"
+        return Check(True, f"{who} is a `serve api`: {advice}")
+    if not instance.session:
+        return Check(False, f"{who} is seen only in its database: add `--listen 127.0.0.1:0` to control it")
+    if pane_of(instance.process) is None:
+        return Check(
+            False, f"{who} listens on {instance.address}, and takes all but cancel: for that, use tmux"
+        )
+    return Check(True, f"{who} listens on {instance.address} and runs in tmux: it takes every action")
+
+
+RUNTIME = DockerAgent()

@@ -1,0 +1,70 @@
+"""The actions that a server, and the terminal of a `run --listen`, can take."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from turnwatch.channels.processes import ProcessId
+from turnwatch.core.actions import Order
+from turnwatch.core.events import Action, Event, Steer
+from turnwatch.core.session import Session
+from turnwatch.runtimes.api import Control, Refused
+from turnwatch.runtimes.docker_agent import routes, tui
+from turnwatch.runtimes.docker_agent.client import Server
+from turnwatch.runtimes.keys import Keyboard
+
+_STALE_DIALOG = "Its own dialog stays on its screen until someone closes it there, and until then blocks Esc."
+
+
+@dataclass(frozen=True)
+class Link:
+    server: Server
+    route_id: Callable[[], str]  # the id under which the server takes requests for this session
+
+    def steer(self) -> dict[Action, Control]:
+        return {"steer": Control(self._via("steer"), self._steer, routes.STEER_WARNING)}
+
+    def answers(self) -> dict[Action, Control]:
+        control = Control(self._via("resume"), self._answer, _STALE_DIALOG)
+        return {"approve": control, "deny": control}
+
+    def compact(self) -> dict[Action, Control]:
+        warning = "This also interrupts a running turn."
+        return {"compact": Control(self._via("/compact follow-up"), self._compact, warning)}
+
+    def cancel(self, process: ProcessId) -> dict[Action, Control]:
+        keyboard = Keyboard.of(process, tui.read)
+        if keyboard is None:
+            return {}
+        keys = keyboard.cancel("Escape", warning="A message queued in its terminal may start the next turn.")
+
+        def send(order: Order, session: Session) -> Sequence[Event] | None:
+            if session.turn is None and session.state == "compacting":
+                raise Refused(
+                    "it would not report that the compaction has stopped: press Esc in its terminal"
+                )
+            self._require_turn()  # with one tab showing, this proves that the tab is this session's
+            return keys.send(order, session)
+
+        return {"cancel": Control(keys.via, send, keys.warning, last_resort=True)}
+
+    def _via(self, route: str) -> str:
+        return f"{route} at {self.server.address}"
+
+    def _require_turn(self, otherwise: str = "") -> None:
+        if not self.server.is_streaming(self.route_id()):
+            raise Refused(f"no turn is running{otherwise}")
+
+    def _steer(self, order: Order, session: Session) -> Sequence[Event]:
+        self._require_turn(", and a steer does not start one: give the prompt in the agent itself")
+        route_id = self.route_id()
+        self.server.post(route_id, routes.post_for("steer", order.text))
+        waiting = self.server.read(route_id, "queue", routes.Queues).steer.depth
+        return (
+            [Steer(session.id, text=order.text, status="queued")] if waiting else []
+        )  # else it was delivered
+
+    def _answer(self, order: Order, session: Session) -> None:
+        self.server.post(self.route_id(), routes.post_for(order.action, ""))
+
+    def _compact(self, order: Order, session: Session) -> None:
+        self.server.post(self.route_id(), routes.COMPACT)

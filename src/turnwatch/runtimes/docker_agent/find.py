@@ -1,0 +1,140 @@
+"""The user's running Docker Agents: their session databases, run files and addresses."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from turnwatch.channels.processes import ProcessId, identify, own_processes
+from turnwatch.runtimes.decoding import parse_time
+from turnwatch.runtimes.docker_agent.address import Address
+
+if TYPE_CHECKING:
+    import psutil
+
+PROGRAMS = ("docker-agent", "cagent")  # releases add their platform to the name
+RUN_PREFIX = "docker-agent run "
+
+
+class _RunFile(msgspec.Struct):
+    pid: int
+    addr: str
+    session_id: str
+    started_at: str
+
+
+@dataclass
+class Instance:
+    process: ProcessId
+    started: float
+    data_folder: Path
+    database: Path
+    serves_api: bool
+    wants_token: bool
+    address: Address | None = None  # once it listens
+    session: str = ""  # of `run --listen`. Its routes keep this id even after /clear
+
+    @property
+    def stream(self) -> str:
+        return f"{RUN_PREFIX}{self.process.pid} {self.session}"
+
+
+def data_folder() -> Path:
+    return Path.home() / ".cagent"
+
+
+class Instances:
+    """A process is examined once, and then only until it listens."""
+
+    def __init__(self) -> None:
+        self._known: dict[ProcessId, Instance] = {}
+        self.databases: set[Path] = set()  # of all that were seen, since the last items outlive their writer
+
+    def scan(self) -> list[Instance]:
+        found = {}
+        for process in own_processes(lambda name: name.startswith(PROGRAMS)):
+            if instance := self._examine(process):
+                found[instance.process] = instance
+        self._known = found
+        self.databases = self.databases | {instance.database for instance in found.values()}
+        return list(found.values())
+
+    def _examine(self, process: "psutil.Process") -> Instance | None:
+        import psutil
+
+        identity = identify(process.pid)
+        if identity is None:
+            return None
+        try:
+            instance = self._known.get(identity) or _describe(identity, process)
+            if instance.address is None and instance.serves_api:
+                instance.address = _listening(process)
+            elif instance.address is None:
+                _read_run_file(instance)
+        except psutil.Error:
+            return None  # it has just ended
+        return instance
+
+
+def flag(words: Sequence[str], *names: str) -> str | None:
+    """The value of the last of these options on a command line."""
+    value = None
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, equals, attached = word.partition("=")
+        if name in names:
+            value = attached if equals else following
+    return value
+
+
+def _describe(identity: ProcessId, process: "psutil.Process") -> Instance:
+    words, cwd = process.cmdline(), Path(process.cwd())
+    serves_api = ("serve", "api") in zip(words, words[1:], strict=False) or words[1:2] == ["api"]  # noqa: RUF007
+
+    def place(text: str) -> Path:
+        return Path.home() / text[2:] if text.startswith("~/") else cwd / text
+
+    folder = place(chosen) if (chosen := flag(words, "--data-dir")) else data_folder()
+    usual = (cwd if serves_api else folder) / "session.db"
+    database = place(chosen) if (chosen := flag(words, "--session-db", "-s")) else usual
+    wants_token = bool(flag(words, "--auth-token"))
+    return Instance(identity, process.create_time(), folder, database.resolve(), serves_api, wants_token)
+
+
+def _read_run_file(instance: Instance) -> None:
+    path = instance.data_folder / "runs" / f"{instance.process.pid}.json"
+    try:
+        run = msgspec.json.decode(path.read_bytes(), type=_RunFile)
+        address = Address.parse(run.addr)
+    except FileNotFoundError:
+        return
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        logging.getLogger(__name__).debug("%s is no run file: %s", path, error)
+        return
+    # A file outlives a crash, and its pid may then be that of another run.
+    if run.pid == instance.process.pid and parse_time(run.started_at) >= instance.started - 2:
+        instance.address, instance.session = address, run.session_id
+
+
+def _listening(process: "psutil.Process") -> Address | None:
+    """From its own sockets, since its flag may say port 0, or name a port that another program holds."""
+    asked = flag(process.cmdline(), "--listen", "-l") or "127.0.0.1:8080"
+    if asked.startswith("unix://"):
+        path = asked.removeprefix("unix://")
+        bound = any(link.laddr == path for link in process.net_connections("unix"))  # type: ignore[comparison-overlap]
+        return Address.parse(f"unix://{Path(process.cwd(), path)}") if bound else None
+    port = asked.rpartition(":")[2]
+    for link in process.net_connections("tcp"):
+        if (
+            link.status == "LISTEN"
+            and link.laddr
+            and (port == str(link.laddr.port) or port == "0" or "//" in port)
+        ):
+            return Address.parse(
+                f"[{link.laddr.ip}]:{link.laddr.port}"
+                if ":" in link.laddr.ip
+                else f"{link.laddr.ip}:{link.laddr.port}"
+            )
+    return None

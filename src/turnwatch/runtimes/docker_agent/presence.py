@@ -1,0 +1,129 @@
+"""Which live process or server holds a session, and so what can be done to it."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from turnwatch.core.merge import SLACK
+from turnwatch.core.session import Session, Status
+from turnwatch.core.view import View
+from turnwatch.runtimes.api import Presence, Refused
+from turnwatch.runtimes.docker_agent.client import Server
+from turnwatch.runtimes.docker_agent.control import Link
+from turnwatch.runtimes.docker_agent.find import RUN_PREFIX, Instance
+from turnwatch.runtimes.docker_agent.live import attached_session
+from turnwatch.runtimes.terminating import terminate
+
+_NO_CANCEL = "it has no cancel route: run it in tmux on this machine, or press Esc in its terminal"
+_NO_PROXY = (
+    "`serve api` cannot compact on request, and only a turn's own client can cancel it or see what it asks:"
+    " point its clients at `turnwatch proxy`"
+)
+_SUB_SESSION = "a sub-session runs inside its parent's turn: act on the parent"
+_NOT_LISTENING = "start it with `docker agent run --listen 127.0.0.1:0`, in tmux"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A server that the user named."""
+
+    server: Server
+    serves_api: bool
+    session: str = ""
+
+
+@dataclass(frozen=True)
+class Scene:
+    instances: Sequence[Instance]
+    remotes: Mapping[str, Remote]  # by their stream's name
+    databases: Collection[str]  # the user's own, and not copies
+
+    def presence(self, session: Session) -> Presence | None:
+        views = {sighting.source: sighting.view for sighting in session.sightings}
+        for instance in self.instances:
+            view = views.get(instance.stream)
+            if instance.address and instance.session and _holds(instance, view, session):
+                return _of_run(session, Link(server_of(instance), partial(str, instance.session)), instance)
+        for sighting in session.sightings:
+            remote = self.remotes.get(sighting.source)
+            if remote and sighting.linked and not sighting.view.ended:
+                if remote.serves_api:
+                    return _of_api(session, [remote.server]) or Presence(Status(state="idle"), hint=_NO_PROXY)
+                named = (
+                    partial(str, remote.session)
+                    if remote.session
+                    else partial(attached_session, remote.server)
+                )
+                return _of_run(session, Link(remote.server, named), None)
+        if any(
+            source.startswith(RUN_PREFIX) and view.updated >= session.updated - SLACK
+            for source, view in views.items()
+        ):
+            return Presence(Status(alive=False))
+        return self._of_stored(session, views) if any(source in self.databases for source in views) else None
+
+    def _of_stored(self, session: Session, sources: Collection[str]) -> Presence | None:
+        # A process that started later cannot have a turn open in it without having written to it.
+        open_since = session.updated + SLACK if session.last_turn == "running" else float("inf")
+        writers = [
+            each for each in self.instances if str(each.database) in sources and each.started <= open_since
+        ]
+        if not writers:
+            return Presence(Status(alive=False))
+        if session.parent:
+            return Presence(hint=_SUB_SESSION)
+        servers = [server_of(each) for each in writers if each.serves_api and each.address]
+        hint = _NO_PROXY if any(each.serves_api for each in writers) else _NOT_LISTENING
+        return _of_api(session, servers) or Presence(hint=hint)
+
+
+def server_of(instance: Instance) -> Server:
+    assert instance.address
+    return Server(instance.address, instance.wants_token)
+
+
+def _holds(instance: Instance, view: View | None, session: Session) -> bool:
+    return not view.ended if view else instance.session == session.id
+
+
+def _of_run(session: Session, link: Link, instance: Instance | None) -> Presence:
+    pid = instance.process.pid if instance else None
+    if session.parent:
+        return Presence(Status(alive=True), link.answers(), _SUB_SESSION, pid)
+    controls = {**link.steer(), **link.answers(), **link.compact()}
+    if instance:
+        controls |= link.cancel(instance.process)
+        controls["terminate"] = terminate(instance.process, warning="Its other tabs end too.")
+    # A stop event can be lost. A turn with fresh events needs no asking.
+    quiet = session.last_turn == "running" and time.time() - session.updated > SLACK
+    status = _ask(link) if quiet else None
+    return Presence(status or Status(alive=True), controls, _NO_CANCEL, pid)
+
+
+def _of_api(session: Session, servers: Sequence[Server]) -> Presence | None:
+    """Several servers can share a database: the one that runs the turn says so."""
+    if session.last_turn != "running":
+        return None
+    idle = None
+    for server in servers:
+        link = Link(server, partial(str, session.id))
+        if status := _ask(link):
+            if status.state != "idle":
+                return Presence(status, link.steer(), _NO_PROXY)
+            idle = Presence(status, hint=_NO_PROXY)
+    return idle
+
+
+def _ask(link: Link) -> Status | None:
+    """Never `busy`, since the server does not tell working from waiting for a person."""
+    asked = time.time()
+    try:
+        streaming = link.server.is_streaming(link.route_id())
+    except (OSError, Refused) as error:
+        logging.getLogger(__name__).debug("no status from %s: %s", link.server.address, error)
+        return None
+    if streaming is None:
+        return None
+    return Status(alive=True) if streaming else Status(alive=True, state="idle", since=asked)

@@ -1,0 +1,275 @@
+"""A pass-through to `serve api`, where only the client that started a turn can see or cancel it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.api import Refused
+from turnwatch.runtimes.docker_agent import routes
+from turnwatch.runtimes.docker_agent.address import Address, is_loopback
+from turnwatch.runtimes.docker_agent.recording import Recording
+from turnwatch.runtimes.native.listen import Listener, Message
+
+ANSWER_WITHIN = 2.0
+SETTLE_WITHIN = 10.0
+MOST_IDLE = 256
+
+_TURN = re.compile(r"/api/sessions/([^/]+)/agent/.+")
+_HOP_BY_HOP = {
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+}
+_ADDED_BY_CLIENT = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+_ADDED_BY_SERVER = ("Server", "Content-Type")
+_UPSTREAM_HEADERS = web.RequestKey("upstream_headers", Mapping[str, str])
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Turn:
+    recording: Recording
+    upstream: aiohttp.ClientResponse
+    credentials: dict[str, str]  # the client's own, for the operator's actions on its turn
+    cancelled: bool = False
+    settling: "asyncio.Task[None] | None" = field(default=None, repr=False)
+
+
+class Proxy:
+    def __init__(self, upstream: Address, client: aiohttp.ClientSession) -> None:
+        self._upstream, self._client = upstream, client
+        self._loop = asyncio.get_running_loop()
+        self._turns: dict[str, _Turn] = {}  # the latest of each session
+        self.listener = Listener(self._take, log)
+
+    # The client's side
+
+    async def forward(self, request: web.Request) -> web.StreamResponse:
+        over_tcp = isinstance(request.get_extra_info("sockname"), tuple)
+        if over_tcp and not is_loopback(URL.build(scheme="http", authority=request.host).host or ""):
+            # A web page can make its own name resolve to this machine.
+            return web.json_response({"message": "turnwatch proxy serves loopback names only"}, status=403)
+        headers = _end_to_end(request.headers)
+        if not self._upstream.is_local:
+            headers.popall("Host", None)
+        headers.popall("Expect", None)  # already answered
+        try:
+            upstream = await self._client.request(
+                request.method,
+                URL(self._upstream.base + request.rel_url.raw_path_qs, encoded=True),
+                headers=headers,
+                data=request.content if request.body_exists else None,
+                allow_redirects=False,
+            )
+        except aiohttp.ClientError as error:
+            return web.json_response({"message": f"Docker Agent cannot be reached: {error}"}, status=502)
+        request[_UPSTREAM_HEADERS] = upstream.headers
+        response = web.StreamResponse(
+            status=upstream.status, reason=upstream.reason, headers=_end_to_end(upstream.headers)
+        )
+        turn = self._begin_turn(request, upstream)
+        try:
+            await response.prepare(request)
+            async for data in self._turn_frames(turn) if turn else upstream.content.iter_any():
+                await response.write(data)
+            await response.write_eof()
+        except (aiohttp.ClientError, ConnectionError):
+            if request.transport:  # one side broke off, and the other must see just that
+                request.transport.close()
+        finally:
+            upstream.close()
+            if turn:
+                self._settle(turn)
+        return response
+
+    def _begin_turn(self, request: web.Request, upstream: aiohttp.ClientResponse) -> _Turn | None:
+        found = _TURN.fullmatch(request.path)
+        if not found or request.method != "POST" or upstream.content_type != "text/event-stream":
+            return None
+        earlier = self._turns.pop(found[1], None)
+        recording = earlier.recording if earlier else Recording(found[1], self.listener.path)
+        recording.close_turn()  # the server took a new one, so any earlier one is over
+        if earlier and earlier.settling:
+            earlier.settling.cancel()
+        idle = [name for name, turn in self._turns.items() if turn.settling and turn.settling.done()]
+        for name in idle[:-MOST_IDLE]:
+            del self._turns[name]
+        credentials = {name: request.headers[name] for name in ("Authorization",) if name in request.headers}
+        turn = self._turns[found[1]] = _Turn(recording, upstream, credentials)
+        return turn
+
+    async def _turn_frames(self, turn: _Turn) -> AsyncIterator[bytes]:
+        """Whole frames, so that a cancel never leaves the client half of one."""
+        unfinished = bytearray()
+        try:
+            async for data in turn.upstream.content.iter_any():
+                searched = max(len(unfinished) - 1, 0)
+                unfinished += data
+                if (end := unfinished.rfind(b"\n\n", searched)) >= 0:
+                    frames = bytes(unfinished[: end + 2])
+                    del unfinished[: end + 2]
+                    turn.recording.add(frames)
+                    yield frames
+        except aiohttp.ClientError:
+            if not turn.cancelled:
+                raise
+            # Once the client has its stop it may prompt again, which a server still winding down refuses.
+            await asyncio.wait([self._settle(turn)], timeout=SETTLE_WITHIN)
+            yield _stop_frame(turn.recording.session)
+        else:
+            turn.recording.add(bytes(unfinished))
+            yield bytes(unfinished)
+
+    def _settle(self, turn: _Turn) -> "asyncio.Task[None]":
+        turn.settling = turn.settling or asyncio.create_task(self._record_end(turn))
+        return turn.settling
+
+    async def _record_end(self, turn: _Turn) -> None:
+        """No stop event reaches a closed request, so the server's status must say that the turn is over."""
+        recording, pause = turn.recording, 0.02
+        while self._turns.get(recording.session) is turn and _is_running(recording):
+            try:
+                status, body = await self._ask(turn, "status")
+                if status == 404 or not msgspec.json.decode(body, type=routes.Activity).streaming:
+                    recording.close_turn()
+                    return
+            except aiohttp.ClientConnectorError:
+                recording.write([ev.Notice(text="The server is gone"), ev.SessionEnded()])
+                return
+            except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+                log.debug("no status of %s: %r", recording.session, error)
+            await asyncio.sleep(pause := min(pause * 2, 5))
+
+    async def _ask(self, turn: _Turn, route: str, body: object = None) -> tuple[int, bytes]:
+        async with self._client.request(
+            "GET" if body is None else "POST",
+            URL(self._upstream.base + routes.path(turn.recording.session, route), encoded=True),
+            data=None if body is None else msgspec.json.encode(body),
+            headers={**turn.credentials, "Content-Type": "application/json"},
+            timeout=aiohttp.ClientTimeout(ANSWER_WITHIN),
+            allow_redirects=False,
+        ) as answer:
+            return answer.status, await answer.read()
+
+    # The operator's side
+
+    def _take(self, message: Message) -> None:
+        asyncio.run_coroutine_threadsafe(self._act(message), self._loop).result()
+
+    async def _act(self, message: Message) -> None:
+        found = [(turn, t) for turn in self._turns.values() if (t := turn.recording.thread(message.session))]
+        if not found or not found[0][1].running:
+            raise Refused("no turn is running, and only its client can start one")
+        turn, thread = found[0]
+        if message.turn and message.turn != thread.turn:
+            raise Refused("that turn is over")
+        if message.action in ("approve", "deny"):
+            if not thread.request or message.request not in (None, thread.request):
+                raise Refused("that request is no longer waiting")
+        elif thread.parent or message.action not in ("cancel", "steer"):
+            raise Refused(f"the proxy cannot {message.action} this session")
+        if turn.cancelled or turn.settling:
+            raise Refused("the turn's request is already closed, and the server has yet to stop")
+        if message.action == "cancel":
+            turn.cancelled = True
+            turn.upstream.close()
+            return
+        status, body = await self._ask(turn, *routes.post_for(message.action, message.text))
+        if status >= 300:
+            raise Refused(routes.complaint(status, body))
+        if message.action == "steer":
+            _, body = await self._ask(turn, "queue")
+            if msgspec.json.decode(body, type=routes.Queues).steer.depth:  # else its delivery is on its way
+                turn.recording.write([ev.Steer(text=message.text, status="queued")])
+
+    async def close(self) -> None:
+        self.listener.close()
+        if settling := [turn.settling for turn in self._turns.values() if turn.settling]:
+            await asyncio.wait(settling, timeout=ANSWER_WITHIN)
+
+
+def _is_running(recording: Recording) -> bool:
+    root = recording.thread(recording.session)
+    return root is not None and root.running
+
+
+def _stop_frame(session: str) -> bytes:
+    stop = {
+        "timestamp": datetime.now(UTC),
+        "type": "stream_stopped",
+        "session_id": session,
+        "reason": "canceled",
+    }
+    return b"data: %b\n\n" % msgspec.json.encode(stop)
+
+
+def _end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
+    return CIMultiDict(
+        (name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP | named
+    )
+
+
+async def _drop_own_headers(request: web.Request, response: web.StreamResponse) -> None:
+    if (upstream := request.get(_UPSTREAM_HEADERS)) is not None:
+        for name in _ADDED_BY_SERVER:
+            if name not in upstream:
+                response.headers.popall(name, None)
+
+
+@contextlib.asynccontextmanager
+async def serving(upstream: Address, listen: Address) -> AsyncIterator[str]:
+    """Yields the address that it listens on."""
+    async with aiohttp.ClientSession(
+        connector=aiohttp.UnixConnector(upstream.socket, limit=0)
+        if upstream.socket
+        else aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),  # a turn may take hours
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=_ADDED_BY_CLIENT,
+        auto_decompress=False,
+    ) as client:
+        proxy = Proxy(upstream, client)
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", proxy.forward)
+        app.on_response_prepare.append(_drop_own_headers)
+        # A client cancels its turn by hanging up, so that must reach the handler.
+        runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, auto_decompress=False, shutdown_timeout=0.1
+        )
+        try:
+            await runner.setup()
+            yield await _listen(runner, listen)
+        finally:
+            await runner.cleanup()
+            await proxy.close()
+
+
+async def _listen(runner: web.AppRunner, address: Address) -> str:
+    if address.socket:
+        mask = os.umask(0o177)  # private from its first moment
+        try:
+            await web.UnixSite(runner, address.socket).start()
+        finally:
+            os.umask(mask)
+        return str(address)
+    url = URL(address.base)
+    await web.TCPSite(runner, url.host, url.port).start()
+    host, port = runner.addresses[0][:2]
+    return str(URL.build(scheme="http", host=host, port=port))

@@ -1,0 +1,51 @@
+"""The requests that turnwatch makes of a Docker Agent server. There are no others.
+
+There is no DELETE, which destroys a session. And no operator's text goes to `followup`, which is typed
+input: `!` there runs a shell command.
+"""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+STEER_WARNING = "It is read before the next model call, so a hung call holds it back."
+
+
+class Post(NamedTuple):
+    route: str
+    body: dict[str, object]
+
+
+class Activity(msgspec.Struct):
+    streaming: bool
+
+
+class _Depth(msgspec.Struct):
+    depth: int
+
+
+class Queues(msgspec.Struct):
+    steer: _Depth
+
+
+COMPACT = Post("followup", {"messages": [{"content": "/compact"}]})
+
+
+def post_for(action: str, text: str) -> Post:
+    """For steer, approve and deny. The other answers to `resume` would widen the session's permissions."""
+    if action == "steer":
+        return Post("steer", {"messages": [{"content": text}]})
+    return Post("resume", {"confirmation": {"approve": "approve", "deny": "reject"}[action]})
+
+
+def path(session: str, route: str) -> str:
+    return f"/api/sessions/{quote(session, safe='')}/{route}"
+
+
+def complaint(status: int, body: bytes) -> str:
+    try:
+        message = msgspec.json.decode(body, type=dict[str, object]).get("message", "")
+    except (msgspec.DecodeError, RecursionError):
+        message = ""
+    return f"Docker Agent answered {status} {str(message)[:200]}".strip()

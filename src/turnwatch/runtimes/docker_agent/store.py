@@ -1,0 +1,225 @@
+"""Decoding the session database. It keeps messages, not turns, so where one begins and ends is inferred."""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.api import Decoder, Format
+from turnwatch.runtimes.decoding import parse_time
+from turnwatch.runtimes.docker_agent import errors
+from turnwatch.runtimes.docker_agent.turns import MOST_CALLS, call_started
+from turnwatch.runtimes.docker_agent.wire import ToolCall
+
+MOST_SESSIONS = 128
+_TASK = re.compile(r"<task>\s(.*)\s</task>", re.DOTALL)
+Events = list[ev.Event]
+
+
+class _Tokens(msgspec.Struct):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cached_write_tokens: int = 0
+
+
+class _Message(msgspec.Struct):
+    """A chat message, or an error."""
+
+    role: str = ""
+    content: str = ""
+    created_at: object = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str = ""
+    is_error: bool = False
+    usage: _Tokens | None = None
+    model: str = ""
+    cost: float | None = None
+    finish_reason: str | None = None
+    message: str = ""
+    code: str = ""
+
+
+class _Item(msgspec.Struct):
+    item_type: str
+    session_id: str
+    id: int = 0
+    agent_name: str = ""
+    implicit: bool | int = False
+    subsession_id: str = ""
+    session_created_at: object = None
+    message: _Message | None = None
+    # Of a session's own record
+    title: str = ""
+    working_dir: str = ""
+    parent_id: str = ""
+    created_at: object = None
+
+
+class _Kind(msgspec.Struct):
+    item_type: str
+
+
+class _Progress(msgspec.Struct, omit_defaults=True):
+    running: bool = False
+    child: bool = False
+    copying: bool = False  # a fork begins with its origin's items
+    item: int = 0  # the latest whole one
+    time: float = 0.0
+    last: str = ""  # the role or type of the latest item
+    calls: dict[str, str] = {}  # open ones, with their tool
+    unanswered: list[str] = []  # sub-sessions that stopped with no answer; the call's result says why
+
+
+_decode_item = msgspec.json.Decoder(_Item).decode
+_KINDS = ("session", "message", "error", "summary", "subsession")
+
+
+class StoreDecoder(Decoder):
+    sessions: dict[str, _Progress] = msgspec.field(default_factory=dict)
+
+    def decode(self, record: bytes) -> Sequence[ev.Event]:
+        try:
+            item = _decode_item(record)
+        except msgspec.ValidationError:
+            if msgspec.json.decode(record, type=_Kind).item_type in _KINDS:
+                raise
+            return ()
+        if item.item_type not in _KINDS:
+            return ()
+        session = item.session_id
+        state = self.sessions[session] = self.sessions.pop(session, _Progress())
+        if len(self.sessions) > MOST_SESSIONS:
+            del self.sessions[next(iter(self.sessions))]
+        if item.item_type == "session":
+            state.child = bool(item.parent_id)
+            title = "" if state.child else item.title  # all of them are "Transferred task"
+            return [
+                ev.SessionInfo(
+                    session, parse_time(item.created_at), title, item.working_dir, "", item.parent_id
+                )
+            ]
+        message = item.message or _Message()
+        time = parse_time(message.created_at)
+        if item.id <= state.item:
+            return ()  # snapshots are sent from the start on each connection
+        if time:
+            state.item = item.id
+            state.copying = not state.last and time < parse_time(item.session_created_at)
+        if state.copying:
+            return ()
+        events = self._events(item, message, state, time)
+        state.time, state.last = time or state.time, message.role or item.item_type
+        return events
+
+    def _events(self, item: _Item, message: _Message, state: _Progress, time: float) -> Events:
+        if item.item_type == "subsession":
+            return self._child_finished(item.subsession_id, state)
+        if item.item_type == "summary":
+            return [ev.CompactionEnded(item.session_id, 0.0 if state.running else state.time)]
+        if item.item_type == "error":
+            return _error(item, message, state, time)
+        if message.role == "system" and state.child and (task := _TASK.search(message.content)):
+            return [*_start(item, state, time), ev.Prompt(item.session_id, time, task[1])]
+        if message.role == "user" and not item.implicit:
+            return _user(item, message, state, time)
+        if message.role == "assistant":
+            return _assistant(item, message, state, time)
+        return _tool_result(item, message, state, time) if message.role == "tool" else []
+
+    def _child_finished(self, child: str, parent: _Progress) -> Events:
+        state = self.sessions.pop(child, None)
+        if state is None:
+            return []
+        if state.running:
+            parent.unanswered = [*parent.unanswered[1 - MOST_CALLS :], child]
+        return [ev.SessionEnded(child, state.time)]
+
+
+def _start(item: _Item, state: _Progress, time: float) -> Events:
+    if state.running:
+        return []
+    state.running = True
+    return [ev.TurnStarted(item.session_id, time, f"item-{item.id}")]
+
+
+def _end(item: _Item, state: _Progress, time: float, outcome: ev.TurnOutcome) -> Events:
+    events: Events = [ev.TurnEnded(child, time, outcome) for child in state.unanswered]
+    state.running, state.calls, state.unanswered = False, {}, []
+    return [*events, ev.TurnEnded(item.session_id, time, outcome)]
+
+
+def _user(item: _Item, message: _Message, state: _Progress, time: float) -> Events:
+    # A steer is taken from its queue the moment a step is over. Times are whole seconds.
+    waited = time - state.time
+    at_once = {"tool": waited <= 1, "user": waited == 0, "summary": True}.get(state.last, False)
+    if state.running and at_once and not state.calls:
+        return [ev.Steer(item.session_id, time, message.content)]
+    # A cancel stores nothing, not even its calls' results. Only the next prompt shows it.
+    events = _end(item, state, state.time, "cancelled") if state.running else []
+    return [*events, *_start(item, state, time), ev.Prompt(item.session_id, time, message.content)]
+
+
+def _assistant(item: _Item, message: _Message, state: _Progress, time: float) -> Events:
+    session = item.session_id
+    events = _start(item, state, time)
+    if not (time or message.usage or message.tool_calls):
+        return [*events, ev.Progress(session)]  # still being written
+    events.append(ev.SessionInfo(session, time, item.agent_name if state.child else "", model=message.model))
+    if message.content.strip():
+        events.append(ev.Reply(session, time, message.content))
+    if used := message.usage:
+        sent = used.input_tokens + used.cached_input_tokens + used.cached_write_tokens
+        events.append(
+            ev.Usage(session, time, sent + used.output_tokens, None, sent, used.output_tokens, message.cost)
+        )
+    events += errors.bad_finish(session, time, message.finish_reason)
+    if not message.tool_calls:
+        return [*events, *_end(item, state, time, "completed")]
+    state.calls = {call.id: call.function.name for call in message.tool_calls[:MOST_CALLS]}
+    return [*events, *(call_started(session, time, call) for call in message.tool_calls)]
+
+
+def _tool_result(item: _Item, message: _Message, state: _Progress, time: float) -> Events:
+    call, output = message.tool_call_id, message.content
+    tool = state.calls.pop(call, "")
+    events: Events = []
+    if state.unanswered and tool == "transfer_task":
+        # A sub-session's own error is not stored.
+        child = state.unanswered.pop(0)
+        if message.is_error:
+            events.append(errors.failure(child, time, "", output.removeprefix(errors.CALL_ERROR), fatal=True))
+        events += [
+            ev.TurnEnded(child, time, "failed" if message.is_error else "completed"),
+            ev.SessionEnded(child, time),
+        ]
+    return [*events, errors.call_ended(item.session_id, time, call, tool, output, message.is_error)]
+
+
+def _error(item: _Item, error: _Message, state: _Progress, time: float) -> Events:
+    session = item.session_id
+    if errors.is_compaction_error(error.code, error.message):
+        return [
+            errors.compaction_failure(session, time, error.message),
+            ev.CompactionEnded(session, time, "failed"),
+        ]
+    failure = errors.failure(session, time, error.code, error.message, fatal=True)
+    return [*_start(item, state, time), failure, *_end(item, state, time, "failed")]
+
+
+DATABASE = Format(
+    "docker-agent/database",
+    version=1,
+    decoder=StoreDecoder,
+    role="record",
+    blind=("retries", "approvals", "cancels", "compaction starts", "manual compactions"),
+)
+# The same items, from a server's snapshots.
+SNAPSHOTS = Format(
+    "docker-agent/snapshots",
+    version=1,
+    decoder=StoreDecoder,
+    role="stream",
+    blind=("errors", "retries", "approvals", "cancels", "compactions", "sub-agents"),
+)

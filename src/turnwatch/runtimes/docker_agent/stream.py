@@ -1,0 +1,353 @@
+"""Decoding Docker Agent's events: from /events, from a turn's POST, or from `run --exec --json`.
+
+One stream carries a root session and its sub-sessions, and many events name neither.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.api import Decoder, Format
+from turnwatch.runtimes.decoding import parse_time
+from turnwatch.runtimes.docker_agent import errors
+from turnwatch.runtimes.docker_agent.turns import ITERATION_LIMIT, Task, Thread
+from turnwatch.runtimes.docker_agent.wire import ATTACHED, Kind, Record
+
+MOST_CHILDREN = 32
+Events = list[ev.Event]
+
+_decode_record = msgspec.json.Decoder(Record).decode
+
+
+class StreamDecoder(Decoder):
+    root: Thread | None = None
+    children: list[Thread] = msgspec.field(default_factory=list)  # running; the latest to be active is last
+    opening: bool = False  # the team was just announced, so a user message is a prompt and not a steer
+    adrift: bool = False  # it began with a gap, and no event has named the session yet
+    time: float = 0.0
+    cwd: str = ""
+    model: str = ""
+    context_limit: int | None = None
+
+    def decode(self, record: bytes) -> Sequence[ev.Event]:
+        try:
+            event = _decode_record(record)
+        except msgspec.ValidationError:
+            if msgspec.json.decode(record, type=Kind).type in _HANDLERS:
+                raise
+            return ()
+        handler = _HANDLERS.get(event.type)
+        if handler is None or (self.adrift and not event.session_id):
+            return ()
+        self.adrift = False
+        # Some types always carry Go's zero time. They follow their cause at once, apart from errors.
+        stamp = parse_time(event.timestamp)
+        self.time = stamp or self.time
+        events = handler(self, event)
+        if stamp or event.type not in ("error", "model_fallback"):
+            return events
+        return [replace(each, time=0.0) for each in events]
+
+    def close_turn(self, time: float) -> Events:
+        """For a turn whose stop was never seen."""
+        events = self._stop_children(time, None)
+        return [*events, *self.root.stop(time, None)] if self.root and self.root.running else events
+
+    # Whose event it is
+
+    def threads(self) -> list[Thread]:
+        return [*reversed(self.children), *([self.root] if self.root else [])]
+
+    def _become_root(self, session: str, events: Events) -> Thread:
+        """After /clear, the same stream goes on with another session."""
+        session = session or (self.root.id if self.root else self.fallback_id)
+        if self.root is None or self.root.id != session:
+            if self.root:
+                events += [*self.close_turn(self.time), ev.SessionEnded(self.root.id, self.time)]
+            self.root = Thread(session)
+            events.append(ev.SessionInfo(session, self.time, cwd=self.cwd, model=self.model))
+            if self.context_limit:
+                events.append(ev.Usage(session, self.time, context_limit=self.context_limit))
+        return self.root
+
+    def _add_child(self, event: Record, events: Events) -> Thread:
+        assert self.root
+        waiting = [(t, call, task) for t in self.threads() for call, task in t.calls.items() if task.agent]
+        parent, call, task = next(
+            (entry for entry in waiting if entry[2].agent == event.agent_name),
+            (self.root, next(reversed(self.root.calls), ""), Task()),
+        )
+        if call:
+            parent.calls[call] = Task()  # taken, so that a parallel task finds its own call
+        child = Thread(event.session_id, parent.id, event.agent_name, near_limit=False)
+        self.children = [*self.children[1 - MOST_CHILDREN :], child]
+        events.append(ev.SessionInfo(child.id, self.time, event.agent_name, self.cwd, "", parent.id, call))
+        if task.task:
+            events.append(ev.Prompt(child.id, self.time, task.task))
+        return child
+
+    def _known(self, event: Record) -> Thread | None:
+        threads = self.threads()
+        if event.session_id:
+            return next((thread for thread in threads if thread.id == event.session_id), None)
+        call = event.tool_call.id if event.tool_call else event.tool_call_id
+        owners = [thread for thread in threads if call in thread.calls]
+        owners += [thread for thread in threads if thread.agent == event.agent_name]
+        return next(iter(owners + threads), None)
+
+    def _owner(self, event: Record, events: Events) -> Thread:
+        if thread := self._known(event):
+            return thread
+        if self.root and self.root.running and self.root.id != self.fallback_id:
+            return self._add_child(event, events)
+        return self._become_root(event.session_id, events)
+
+    def _working(self, event: Record) -> tuple[Thread, Events]:
+        """The thread of an event that only a running turn sends, even if its start was missed."""
+        events: Events = []
+        thread = self._owner(event, events)
+        if not thread.running:
+            events += thread.start(self.time)
+        thread.agent = event.agent_name or thread.agent
+        self.opening = False
+        return thread, events
+
+    def _stop_children(self, time: float, reason: str | None) -> Events:
+        children, self.children = self.children, []
+        return [event for child in reversed(children) for event in child.stop(time, reason)]
+
+    # Sessions and turns
+
+    def _attached(self, event: Record) -> Events:
+        self.cwd = event.working_dir
+        events: Events = []
+        if self.root is None:
+            self._become_root(event.session_id, events)
+        return [*events, ev.SessionInfo(event.session_id, self.time, event.title, self.cwd)]
+
+    def _gap(self, event: Record) -> Events:
+        """How the open work ended is lost. The server's whole buffer follows, and opens a turn anew."""
+        if self.root is None:
+            self.adrift = True
+            return []
+        events: Events = [
+            ev.Notice(self.root.id, self.time, "Some events were missed: the server dropped them")
+        ]
+        for child in self.children:
+            events += [ev.TurnEnded(child.id, self.time), ev.SessionEnded(child.id, self.time)]
+        if self.root.running:
+            events.append(ev.TurnEnded(self.root.id, self.time))
+        events += self.root.abandon_compaction(self.time)
+        self.root, self.children = Thread(self.root.id, agent=self.root.agent), []
+        return events
+
+    def _exited(self, event: Record) -> Events:
+        return [ev.SessionEnded(self.root.id, self.time)] if self.root else []
+
+    def _team(self, event: Record) -> Events:
+        self.opening = True
+        return []
+
+    def _title(self, event: Record) -> Events:
+        return [ev.SessionInfo(event.session_id, self.time, event.title)] if event.session_id else []
+
+    def _agent(self, event: Record) -> Events:
+        """Sent before each model call, and at start-up, when alone it has the context limit."""
+        thread = self._known(event)
+        if thread is None or not thread.running:
+            self.model, self.context_limit = event.model, event.context_limit or self.context_limit
+            return []
+        if event.agent_name != thread.agent and thread.calls:
+            return []  # of a sub-agent that is about to start
+        thread.phase, self.opening = "" if thread.calls else "asking", False
+        events = [] if thread.request_call else thread.close_request(self.time)
+        return [
+            *events,
+            ev.SessionInfo(thread.id, self.time, model=event.model),
+            ev.Progress(thread.id, self.time),
+        ]
+
+    def _user_message(self, event: Record) -> Events:
+        thread = self._known(event)
+        if self.root and thread and thread.running and not self.opening:
+            thread.phase = ""
+            # The queue is the root's, though whichever agent runs takes from it.
+            steer = ev.Steer(self.root.id, self.time, event.message)
+            return (
+                [steer, ev.Notice(thread.id, self.time, f"Steered: {event.message}")]
+                if thread.parent
+                else [steer]
+            )
+        if (
+            self.root
+            and self.root.calls
+            and event.session_id != self.root.id
+            and any(task.agent for waiting in self.threads() for task in waiting.calls.values())
+        ):
+            return []  # a sub-agent's, whose prompt is its task
+        events = self.close_turn(self.time)
+        root = self._become_root(event.session_id, events)
+        root.near_limit = root.near_limit and event.session_position != 0
+        return [*events, *root.abandon_compaction(self.time), ev.Prompt(root.id, self.time, event.message)]
+
+    def _started(self, event: Record) -> Events:
+        return self._working(event)[1]
+
+    def _stopped(self, event: Record) -> Events:
+        if self._known(event) is None and self.root and self.root.running:
+            return []  # of a sub-session that was never seen
+        thread, events = self._working(event)
+        if thread.parent:
+            self.children.remove(thread)
+        else:
+            events += self._stop_children(self.time, event.reason)
+        return [*events, *thread.stop(self.time, event.reason)]
+
+    def _recovered(self, event: Record) -> Events:
+        return self.close_turn(self.time) if self.root and self.root is self._known(event) else []
+
+    # The model
+
+    def _delta(self, event: Record) -> Events:
+        thread, events = self._working(event)
+        if event.type == "agent_choice":
+            thread.add_to_reply(event.content)
+        return [*events, ev.Progress(thread.id, self.time)]
+
+    def _usage(self, event: Record) -> Events:
+        thread = self._known(event)
+        events: Events = []
+        if thread is None and (self.root is None or (self.opening and not self.root.running)):
+            thread = self._become_root(event.session_id, events)  # a stored session was loaded
+        if thread is None or event.usage is None:
+            return events  # a background agent's, of which nothing else is sent
+        if thread.parent:  # its calls come next, and name only the agent
+            self.children.remove(thread)
+            self.children.append(thread)
+        self.opening = self.opening and not thread.running
+        return [*events, *thread.count(self.time, event.usage)]
+
+    def _error(self, event: Record) -> Events:
+        thread = self._known(event)
+        events: Events = []
+        if thread is None or event.code:
+            thread, events = self._working(event)
+        if event.type == "budget_exceeded":
+            return [*events, *thread.fail(self.time, event.type, event.message)]
+        return [*events, *thread.fail(self.time, event.code, event.error)]
+
+    def _warning(self, event: Record) -> Events:
+        if event.message.startswith(errors.OVERFLOW):
+            thread, events = self._working(event)
+            return [*events, *thread.overflow(self.time, event.message)]
+        known = self._known(event)
+        return [ev.Notice(known.id, self.time, event.message)] if known else []
+
+    def _fallback(self, event: Record) -> Events:
+        thread, events = self._working(event)
+        message = f"{event.failed_model} failed, so {event.fallback_model} is tried: {event.reason}"
+        return [*events, thread.unstored(errors.failure(thread.id, self.time, "", message, fatal=False))]
+
+    def _compaction(self, event: Record) -> Events:
+        events: Events = []
+        thread = self._owner(event, events)
+        if event.status == "started":
+            return [*events, *thread.start_compaction(self.time)]
+        return (
+            [*events, *thread.end_compaction(self.time, event.outcome)]
+            if event.status == "completed"
+            else events
+        )
+
+    # Calls and requests
+
+    def _call(self, event: Record) -> Events:
+        if event.tool_call is None:
+            return []
+        thread, events = self._working(event)
+        call = thread.open_call(self.time, event.tool_call)
+        if event.type == "tool_call_confirmation":
+            text = f"{call.tool} {call.summary}"
+            return [
+                *events,
+                call,
+                *thread.ask(ev.RequestOpened(thread.id, self.time, call.call, text, call=call.call)),
+            ]
+        if thread.request == call.call:
+            events += thread.close_request(self.time, "approved")
+        return [*events, call]
+
+    def _output(self, event: Record) -> Events:
+        thread, events = self._working(event)
+        return [*events, ev.Progress(thread.id, self.time, event.tool_call_id)]
+
+    def _response(self, event: Record) -> Events:
+        thread, events = self._working(event)
+        call, tool = event.tool_call_id, event.tool_definition.name if event.tool_definition else ""
+        failed = bool(event.result and event.result.is_error)
+        ended = errors.call_ended(thread.id, self.time, call, tool, event.response, failed)
+        thread.calls.pop(call, None)
+        if thread.request_call == call:
+            events += thread.close_request(self.time, "denied" if ended.outcome == "denied" else "")
+        return [*events, ended]
+
+    def _waits(self, event: Record) -> Events:
+        thread, events = self._working(event)
+        moment = f"{self.time * 1000:.0f}"
+        if event.type == "max_iterations_reached":
+            text = f"10 more iterations, after the limit of {event.max_iterations}"
+            request = ev.RequestOpened(thread.id, self.time, f"{ITERATION_LIMIT}-{moment}", text)
+        elif event.type == "runtime_paused":
+            request = ev.RequestOpened(thread.id, self.time, f"pause-{moment}", "/pause to go on", "question")
+        else:
+            name, call = event.elicitation_id or f"question-{moment}", next(reversed(thread.calls), "")
+            request = ev.RequestOpened(thread.id, self.time, name, event.message, "question", call)
+        return [*events, *thread.ask(request)]
+
+
+_HANDLERS: dict[str, Callable[[StreamDecoder, Record], Events]] = {
+    ATTACHED: StreamDecoder._attached,
+    "gap": StreamDecoder._gap,
+    "session_exited": StreamDecoder._exited,
+    "session_recovered": StreamDecoder._recovered,
+    "session_title": StreamDecoder._title,
+    "team_info": StreamDecoder._team,
+    "agent_info": StreamDecoder._agent,
+    "user_message": StreamDecoder._user_message,
+    "stream_started": StreamDecoder._started,
+    "stream_stopped": StreamDecoder._stopped,
+    "agent_choice": StreamDecoder._delta,
+    "agent_choice_reasoning": StreamDecoder._delta,
+    "partial_tool_call": StreamDecoder._delta,
+    "token_usage": StreamDecoder._usage,
+    "error": StreamDecoder._error,
+    "budget_exceeded": StreamDecoder._error,
+    "warning": StreamDecoder._warning,
+    "model_fallback": StreamDecoder._fallback,
+    "session_compaction": StreamDecoder._compaction,
+    "tool_call_confirmation": StreamDecoder._call,
+    "tool_call": StreamDecoder._call,
+    "tool_call_output": StreamDecoder._output,
+    "tool_call_response": StreamDecoder._response,
+    "max_iterations_reached": StreamDecoder._waits,
+    "runtime_paused": StreamDecoder._waits,
+    "elicitation_request": StreamDecoder._waits,
+}
+
+_OWN_TYPES = (ATTACHED, "team_info", "toolset_info", "stream_started", "agent_choice", "session_compaction")
+
+
+def _recognise(records: Sequence[dict[str, Any]]) -> bool:
+    return any(
+        "timestamp" in record
+        and (record.get("type") in _OWN_TYPES or record.keys() >= {"type", "agent_name"})
+        for record in records
+    )
+
+
+EVENTS = Format("docker-agent/events", 1, StreamDecoder, "stream", _recognise, blind=("retries",))
+# `run --exec --json` stops at the first error without printing it. The session database has it.
+EXEC = Format("docker-agent/exec", 1, StreamDecoder, "stream", blind=("retries", "errors"))

@@ -1,0 +1,178 @@
+"""One session's part of an event stream: its open turn, calls, request and compaction."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.decoding import call_text
+from turnwatch.runtimes.docker_agent import errors
+from turnwatch.runtimes.docker_agent.wire import Tokens, ToolCall
+
+LONGEST_REPLY = 2000
+MOST_CALLS = 64
+ITERATION_LIMIT = "limit"
+
+# A stop's reason is the verdict of the loop's last pass. With these the loop meant to go on, so something
+# stopped it; and `error` with no error event is a cancel during a model call.
+_INTERRUPTED = ("canceled", "continue", "steered", "force_handoff", "error")
+_OUTCOMES: dict[str, ev.CompactionOutcome] = {"failed": "failed", "skipped": "skipped"}
+
+
+class Task(msgspec.Struct):
+    """What an open call asked of a sub-agent. Empty for other calls."""
+
+    agent: str = ""
+    task: str = ""
+
+
+class Attempt(msgspec.Struct):
+    trigger: ev.Trigger
+    started: float
+    announced: bool
+
+
+class Thread(msgspec.Struct, omit_defaults=True):
+    id: str
+    parent: str = ""
+    agent: str = ""
+    running: bool = False
+    turn: str = ""
+    # asking: a model call is under way. answered: it asked for no tool, so the turn may end.
+    phase: Literal["", "asking", "answered", "failed"] = ""
+    calls: dict[str, Task] = {}
+    request: str = ""
+    request_call: str = ""
+    reply: str = ""
+    near_limit: bool = True  # the runtime would compact by itself; assumed until the usage is known
+    overflowed: bool = False
+    compaction: Attempt | None = None
+
+    # Turns
+
+    def start(self, time: float) -> list[ev.Event]:
+        self.running, self.phase = True, ""
+        self.turn = f"{time * 1000:.0f}" if time else ""  # the runtime has no id for a turn
+        return [ev.TurnStarted(self.id, time, self.turn)]
+
+    def stop(self, time: float, reason: str | None) -> list[ev.Event]:
+        """`reason` is None if the stop itself was never seen."""
+        outcome: ev.TurnOutcome = "completed"
+        if self.phase == "failed" or reason in errors.CODES:
+            outcome = "failed"
+        elif self.calls or reason in _INTERRUPTED or (reason is None and self.phase != "answered"):
+            outcome = "completed" if self.request.startswith(ITERATION_LIMIT) else "cancelled"
+        events = [*self.flush_reply(time), ev.TurnEnded(self.id, time, outcome)]
+        self.running = self.overflowed = False
+        self.phase, self.calls, self.request, self.request_call = "", {}, "", ""
+        if self.compaction and not self.compaction.announced:
+            self.compaction.announced = True
+            events.append(ev.CompactionStarted(self.id, self.compaction.started, "manual"))
+        else:
+            self.compaction = None
+        return [*events, ev.SessionEnded(self.id, time)] if self.parent else events
+
+    def add_to_reply(self, text: str) -> None:
+        self.reply += text[: LONGEST_REPLY - len(self.reply)]
+
+    def flush_reply(self, time: float) -> list[ev.Event]:
+        text, self.reply = self.reply, ""
+        return [ev.Reply(self.id, time, text)] if text.strip() else []
+
+    def count(self, time: float, used: Tokens) -> list[ev.Event]:
+        self.near_limit = 0 < used.context_limit * used.compaction_threshold <= used.context_length
+        context = ev.Usage(self.id, time, used.context_length or None, used.context_limit or None)
+        events: list[ev.Event] = [context]
+        if (step := used.last_message) and not used.snapshot_only:
+            self.phase = "" if step.finish_reason == "tool_calls" else "answered"
+            self.overflowed = False
+            events = [
+                *self.flush_reply(time),
+                replace(context, input_tokens=used.input_tokens, output_tokens=used.output_tokens),
+                *errors.bad_finish(self.id, time, step.finish_reason),
+            ]
+        return [*events, ev.Usage(self.id, time, cost=used.cost, total=True)] if used.cost else events
+
+    def fail(self, time: float, native: str, message: str) -> list[ev.Event]:
+        if self.compaction and not native:
+            failure = errors.compaction_failure(self.id, time, message)
+            return [self.unstored(failure) if self.parent or self.compaction.trigger == "manual" else failure]
+        self.phase = "failed"
+        failure = errors.failure(self.id, time, native, message, fatal=bool(native))
+        return [self.unstored(failure) if native == "budget_exceeded" else failure]
+
+    def unstored(self, failure: ev.Failure) -> ev.Failure:
+        """An error that the session database does not get."""
+        return replace(failure, key=f"{failure.code}@{failure.time:.6f}" if failure.time else "", extra=True)
+
+    # Calls and requests
+
+    def open_call(self, time: float, call: ToolCall) -> ev.CallStarted:
+        task = _task_of(call)
+        self.phase = ""
+        self.calls[call.id] = replace(task, task=task.task[:LONGEST_REPLY])
+        if len(self.calls) > MOST_CALLS:
+            del self.calls[next(iter(self.calls))]
+        return call_started(self.id, time, call)
+
+    def ask(self, request: ev.RequestOpened) -> list[ev.Event]:
+        events = self.close_request(request.time)  # the runtime shows one at a time
+        self.request, self.request_call = request.request, request.call
+        return [*events, request]
+
+    def close_request(self, time: float, answer: Literal["", "approved", "denied"] = "") -> list[ev.Event]:
+        request, self.request, self.request_call = self.request, "", ""
+        return [ev.RequestClosed(self.id, time, request, answer)] if request else []
+
+    # Compaction
+
+    def overflow(self, time: float, message: str) -> list[ev.Event]:
+        """The overflow has no event of its own, only this warning."""
+        self.overflowed = True
+        failure = ev.Failure(self.id, time, "llm.context_overflow", message, inferred=True)
+        return [self.unstored(failure)]
+
+    def start_compaction(self, time: float) -> list[ev.Event]:
+        events = self.abandon_compaction(time)
+        trigger: ev.Trigger = "threshold"
+        if self.overflowed:
+            trigger = "overflow"
+        elif not self.running or self.calls or (self.phase == "asking" and not self.near_limit):
+            trigger = "manual"
+        # A manual one interrupts the turn, whose stop comes later and must not be taken to cancel it.
+        announced = trigger != "manual" or not self.running
+        self.compaction, self.overflowed = Attempt(trigger, time, announced), False
+        return [*events, ev.CompactionStarted(self.id, time, trigger)] if announced else events
+
+    def end_compaction(self, time: float, outcome: str) -> list[ev.Event]:
+        attempt, self.compaction = (
+            self.compaction or Attempt("" if self.running else "manual", time, True),
+            None,
+        )
+        result = _OUTCOMES.get(outcome, "ok")
+        extra = attempt.trigger == "manual" or (bool(self.parent) and result == "failed")
+        return [
+            ev.CompactionEnded(self.id, time, result, attempt.trigger, started=attempt.started, extra=extra)
+        ]
+
+    def abandon_compaction(self, time: float) -> list[ev.Event]:
+        """Esc ends a manual compaction without an event, so only what follows shows it."""
+        attempt, self.compaction = self.compaction, None
+        return [ev.CompactionEnded(self.id, time, "cancelled")] if attempt and attempt.announced else []
+
+
+def call_started(session: str, time: float, call: ToolCall) -> ev.CallStarted:
+    summary, arguments = call_text(call.function.arguments)
+    if (task := _task_of(call)).agent:
+        summary = f"{task.agent}: {task.task}"
+    return ev.CallStarted(session, time, call.id, call.function.name, summary, arguments)
+
+
+def _task_of(call: ToolCall) -> Task:
+    if call.function.name != "transfer_task":
+        return Task()
+    try:
+        return msgspec.json.decode(call.function.arguments, type=Task)
+    except (msgspec.DecodeError, RecursionError):
+        return Task()  # the model's mistake, which the call's result reports

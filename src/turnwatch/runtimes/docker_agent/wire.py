@@ -1,0 +1,76 @@
+"""The parts of Docker Agent's events that turnwatch reads."""
+
+import msgspec
+
+# Records that the live connection adds to the runtime's own.
+ATTACHED = "turnwatch.attached"
+
+
+class Function(msgspec.Struct):
+    name: str = ""
+    arguments: str = ""
+
+
+class ToolCall(msgspec.Struct):
+    id: str = ""
+    function: Function = msgspec.field(default_factory=Function)
+
+
+class Tool(msgspec.Struct):
+    name: str = ""
+
+
+class Result(msgspec.Struct):
+    is_error: bool = msgspec.field(default=False, name="isError")
+
+
+class Step(msgspec.Struct):
+    finish_reason: str | None = None
+
+
+class Tokens(msgspec.Struct):
+    """The counts describe the latest model call. Only the cost is a running total."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    context_length: int = 0
+    context_limit: int = 0
+    cost: float | None = None
+    compaction_threshold: float = 0.9
+    last_message: Step | None = None
+    snapshot_only: bool = False
+
+
+class Record(msgspec.Struct):
+    """Events are flat, and a key has the same type in all that are read."""
+
+    type: str
+    timestamp: object = None
+    session_id: str = ""
+    agent_name: str = ""
+    message: str = ""
+    session_position: int = -1
+    content: str = ""
+    reason: str = ""
+    title: str = ""
+    working_dir: str = ""
+    model: str = ""
+    context_limit: int | None = None
+    usage: Tokens | None = None
+    tool_call: ToolCall | None = None
+    tool_call_id: str = ""
+    tool_definition: Tool | None = None
+    response: str = ""
+    result: Result | None = None
+    error: str = ""
+    code: str = ""
+    status: str = ""
+    outcome: str = ""
+    max_iterations: int = 0
+    elicitation_id: str = ""
+    failed_model: str = ""
+    fallback_model: str = ""
+
+
+class Kind(msgspec.Struct):
+    type: str
