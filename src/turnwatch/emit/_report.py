@@ -12,8 +12,6 @@ from turnwatch.emit._values import amount, contained, log
 from turnwatch.runtimes.native.decode import Header
 from turnwatch.runtimes.native.write import SpoolFile, spool_path
 
-PROGRESS_EVERY = 1.0
-
 
 class Report:
     def __init__(self, clock: Callable[[], float]) -> None:
@@ -21,7 +19,6 @@ class Report:
         self._clock = clock
         self._file: SpoolFile | None = None
         self._failing = False
-        self._last_progress: dict[str, float] = {}
 
     @property
     def works(self) -> bool:
@@ -48,22 +45,14 @@ class Report:
         if (file := self._file) is None:
             return
         now = self.now()
-        self._last_progress.clear()
         with contained("reporting an event"):
             try:
                 file.write(*(replace(event, time=now) for event in events))
-                self._failing = False
+                self._failing = self._failing and file.is_behind
             except OSError as error:
                 already, self._failing = self._failing, True
                 if not already:
                     log.warning("cannot write %s, and will keep trying: %s", file.path, error)
-
-    def progress(self, call: str) -> None:
-        now = self.now()
-        if abs(now - self._last_progress.get(call, 0)) >= PROGRESS_EVERY:
-            others = dict(self._last_progress)
-            self.send(ev.Progress(call=call))
-            self._last_progress = {**others, call: now}
 
 
 def _ends_in_a_turn(path: Path) -> bool:

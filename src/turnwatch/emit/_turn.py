@@ -50,7 +50,7 @@ class BaseTurn:
 
     def progress(self) -> None:
         """A sign of life from the model. Cheap enough for every token."""
-        self._report.progress("")
+        self._report.send(ev.Progress())
 
     def error(
         self,

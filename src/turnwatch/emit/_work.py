@@ -34,7 +34,7 @@ class Call:
 
     def progress(self) -> None:
         """A sign of life, so that a long call is not taken to be hung. Cheap enough for every line."""
-        self._turn._report.progress(self._id)
+        self._turn._report.send(ev.Progress(call=self._id))
 
     def __enter__(self) -> Self:
         self._turn._stop_if_cancelled()

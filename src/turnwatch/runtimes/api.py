@@ -166,6 +166,10 @@ class Headless:
     # Action -> the bytes to write to its stdin, where it takes control messages there.
     messages: Mapping[Action, Callable[[Order], bytes]] = field(default_factory=dict)
     warnings: Mapping[Action, str] = field(default_factory=dict)
+    # Written to its stdin first, and again when a session ends: for a stream that names its session if asked.
+    greeting: bytes = b""
+    # Whether a line of its stdout answers the greeting or a message. The launcher never sees those.
+    is_own_answer: Callable[[bytes], bool] | None = None
 
 
 class Runtime:

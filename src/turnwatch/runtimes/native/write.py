@@ -13,12 +13,13 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.channels.processes import identify
-from turnwatch.core.events import Event, Notice
+from turnwatch.core.events import Event, Notice, Progress
 from turnwatch.core.secrets import mask, mask_bytes
 from turnwatch.paths import make_private, spool_folder
 from turnwatch.runtimes.native.decode import VERSION, Header
 
 LONGEST_TEXT = 64_000
+PROGRESS_EVERY = 1.0
 MOST_BACKLOG = 1 << 20  # bytes kept while the file cannot be written
 _MARGIN = 4000  # longer than any secret, so that a cut never leaves a piece of one unmasked
 _FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
@@ -65,11 +66,14 @@ class SpoolFile:
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._lost = 0
+        self._last_progress: dict[tuple[str, str], float] = {}
         self._lock = threading.RLock()
 
     def write(self, *events: Event) -> None:
         """Raises OSError if it cannot. The latest events are then kept, and go out with the next ones."""
-        lines = [_line(event) for event in events]
+        lines = [_line(event) for event in events if self._is_news(event)]
+        if events and not lines:
+            return
         with self._lock:
             self._backlog += lines
             self._backlog_bytes += sum(map(len, lines))
@@ -79,6 +83,19 @@ class SpoolFile:
                 while self._backlog_bytes > MOST_BACKLOG:
                     self._backlog_bytes -= len(self._backlog.popleft())
                     self._lost += 1
+
+    def _is_news(self, event: Event) -> bool:
+        if not isinstance(event, Progress):
+            self._last_progress.clear()
+            return True
+        if abs(event.time - self._last_progress.get((event.session, event.call), 0)) < PROGRESS_EVERY:
+            return False
+        self._last_progress[event.session, event.call] = event.time
+        return True
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._backlog) or not self._opened
 
     def _flush(self) -> None:
         try:

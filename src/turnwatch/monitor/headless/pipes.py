@@ -1,0 +1,144 @@
+"""Copying a child's standard input and output, byte for byte."""
+
+import contextlib
+import logging
+import os
+import select
+import subprocess
+import threading
+from collections.abc import Callable
+from typing import IO
+
+from turnwatch.runtimes.api import Refused
+
+CHUNK = 1 << 16
+MOST_IN_A_PIPE = 1 << 20
+PATIENCE = 2.0
+
+log = logging.getLogger(__name__)
+
+
+def _write(descriptor: int, data: bytes | bytearray) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # the launcher made it non-blocking
+            select.select([], [descriptor], [])
+
+
+def _read(descriptor: int) -> bytes:
+    while True:
+        try:
+            return os.read(descriptor, CHUNK)
+        except BlockingIOError:
+            select.select([descriptor], [], [])
+
+
+def _whole_lines(held: bytearray, data: bytes) -> bytes:
+    """Adds `data` to what is held, and takes out everything up to the last newline."""
+    head, newline, tail = data.rpartition(b"\n")
+    lines = b""
+    if newline:
+        lines = bytes(held) + head + newline
+        held.clear()
+    held += tail
+    return lines
+
+
+class Input:
+    """The launcher's input goes on in whole lines, so that a message always fits in between."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._pipe = pipe
+        self._lock = threading.Lock()
+
+    def copy(self, greeting: bytes, on_end: Callable[[], None]) -> None:
+        held = bytearray()
+        try:
+            self._pass(greeting)
+            while data := _read(0):
+                self._pass(_whole_lines(held, data))
+        except BrokenPipeError:
+            held.clear()  # the agent has closed its input
+        except OSError as error:
+            log.warning("cannot read standard input: %s", error)
+        on_end()
+        with self._lock, contextlib.suppress(BrokenPipeError), self._pipe:
+            _write(self._pipe.fileno(), held)
+
+    def _pass(self, lines: bytes) -> None:
+        with self._lock:
+            _write(self._pipe.fileno(), lines)
+
+    def insert(self, message: bytes) -> None:
+        if not self._lock.acquire(timeout=PATIENCE):
+            raise Refused("the agent is not reading its input")
+        try:
+            if self._pipe.closed:
+                raise Refused("the run's input has ended")
+            if not select.select([], [self._pipe], [], PATIENCE)[1]:
+                raise Refused("the agent is not reading its input")
+            _write(self._pipe.fileno(), message)
+        except BrokenPipeError as error:
+            raise Refused("the agent has closed its input") from error
+        finally:
+            self._lock.release()
+
+
+class Output:
+    def __init__(
+        self, pipe: IO[bytes], record: Callable[[bytes], None], withhold: Callable[[bytes], bool] | None
+    ) -> None:
+        self._pipe, self._record, self._withhold = pipe, record, withhold
+        self._held = bytearray()
+        self._child_ended, self._tell_ended = os.pipe()
+        self._thread = threading.Thread(target=self._copy, daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Call once the child has ended. Returns when all that it wrote is passed on."""
+        os.close(self._tell_ended)
+        self._thread.join()
+
+    def _copy(self) -> None:
+        # Closing the pipe tells the child that nobody reads its output, as it would be told without us.
+        with self._pipe:
+            try:
+                at_end = self._copy_until_child_ends()
+                _write(1, self._held)
+                if not at_end:  # something that the child started still has its output
+                    subprocess.Popen(["cat"], stdin=self._pipe, stderr=subprocess.DEVNULL)
+            except BrokenPipeError:
+                return
+            except OSError as error:
+                log.warning("cannot pass the output on: %s", error)
+
+    def _copy_until_child_ends(self) -> bool:
+        allowance = MOST_IN_A_PIPE
+        while allowance > 0:
+            ready = select.select([self._pipe.fileno(), self._child_ended], [], [])[0]
+            if not select.select([self._pipe], [], [], 0)[0]:
+                break
+            data = _read(self._pipe.fileno())
+            if not data:
+                return True
+            self._record(data)
+            _write(1, self._for_launcher(data))
+            if self._child_ended in ready:
+                allowance -= len(data)
+        return False
+
+    def _for_launcher(self, data: bytes) -> bytes:
+        if self._withhold is None:
+            return data
+        lines = _whole_lines(self._held, data).split(b"\n")[:-1]
+        return b"".join(line + b"\n" for line in lines if not self._is_withheld(self._withhold, line))
+
+    @staticmethod
+    def _is_withheld(withhold: Callable[[bytes], bool], line: bytes) -> bool:
+        try:
+            return withhold(line)
+        except Exception:
+            log.debug("cannot tell whom a line answers", exc_info=True)
+            return False
