@@ -37,11 +37,11 @@ def presence_of(session: Session) -> Presence | None:
                 alive = False
             continue
         alive, pid = lives or alive, agent.pid or pid
-        if _is_own_socket(agent.socket):
+        if is_own_socket(agent.socket):
             for action in ACTIONS:
                 answers_request = session.pending is None or session.pending.request in view.requests
                 if action in agent.actions and (answers_request or action not in ("approve", "deny")):
-                    send = partial(_send, agent.socket, view)
+                    send = partial(send_order, agent.socket, view)
                     controls.setdefault(action, Control("agent's socket", send, agent.warnings.get(action, "")))
         if agent.pid and agent.pid_start and not session.parent:
             controls["terminate"] = terminate(ProcessId(agent.pid, agent.pid_start))
@@ -66,7 +66,7 @@ def _is_own_file(sighting: Sighting) -> bool:
         return not os.path.isabs(sighting.source) or not os.path.lexists(sighting.source)  # a pipe, or deleted
 
 
-def _is_own_socket(path: str) -> bool:
+def is_own_socket(path: str) -> bool:
     try:
         found = os.stat(path)
     except (OSError, ValueError):
@@ -74,7 +74,7 @@ def _is_own_socket(path: str) -> bool:
     return stat.S_ISSOCK(found.st_mode) and found.st_uid == os.getuid()
 
 
-def _send(path: str, view: View, order: Order, session: Session) -> None:
+def send_order(path: str, view: View, order: Order, session: Session) -> None:
     import socket
 
     turn = view.open_turn
