@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint interop
+.PHONY: demo test lint interop bridge
 
 demo: .venv/installed
 	$(BIN)/turnwatch demo
@@ -15,9 +15,16 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-interop: .venv/installed-dev
+interop: .venv/installed-dev bridge
 	tests/interop/install
 	tests/interop/run -q -rs tests/interop
+
+bridge: export CARGO_TARGET_DIR := $(CURDIR)/.interop/cargo
+bridge:
+	cd bridges/rust && cargo fmt --check
+	cd bridges/rust && cargo build --quiet --all-features --examples
+	cd bridges/rust && cargo test --quiet --all-features
+	cd bridges/rust && cargo clippy --quiet --all-features --all-targets -- --deny warnings
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -85,5 +85,6 @@ PROTOCOL = Format(
     version=1,
     decoder=NativeDecoder,
     role="record",
-    recognise=lambda records: any(record.get("type") == "turnwatch" for record in records),
+    # A header with an `extension` belongs to the runtime that adds line types of its own.
+    recognise=lambda records: any(r.get("type") == "turnwatch" and "extension" not in r for r in records),
 )

@@ -1,0 +1,30 @@
+"""The Rust bridge's spool file: the native protocol, with the session's own events as one more line type."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turnwatch.core.events import Event
+from turnwatch.runtimes.agent_factory.session_events import SessionEvents
+from turnwatch.runtimes.native.decode import NativeDecoder
+
+NAME = "agent-factory/bridge"
+
+
+class _Line(msgspec.Struct):
+    type: str
+
+
+_parse = msgspec.json.Decoder(_Line).decode
+
+
+def recognise(records: Sequence[dict[str, Any]]) -> bool:
+    return any(record.get("type") == "turnwatch" and record.get("extension") == NAME for record in records)
+
+
+class BridgeDecoder(NativeDecoder):
+    log: SessionEvents = msgspec.field(default_factory=SessionEvents)
+
+    def decode(self, record: bytes) -> Sequence[Event]:
+        return self.log.decode(record) if _parse(record).type == "session_event" else super().decode(record)

@@ -1,0 +1,213 @@
+"""The events of one run, which turnwatch shows as a turn."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.agent_factory.codes import (
+    CATCH_ALL,
+    Cause,
+    cause_of,
+    is_graceful,
+    model_cause,
+    tool_code,
+)
+from turnwatch.runtimes.agent_factory.records import EVENT_TYPES, Body
+from turnwatch.runtimes.decoding import call_text
+
+MESSAGE_KEPT = 2000
+_ANSWERS = {"confirmed": ev.RequestClosed(answer="approved"), "rejected": ev.RequestClosed(answer="denied")}
+
+
+class Run(msgspec.Struct):
+    session: str
+    id: str
+    turn: str  # the id, made unique if the run is taken up again after an error
+    prompted: bool = False
+    # A manual compaction is a run whose turn starts without a message.
+    only_compacts: bool = False
+    compacted: bool = False
+    summarised: bool = False  # a compaction succeeded, and its figures follow in the same append
+    claimed: bool = False  # the next user message is a steer that is already counted
+    cancelled: bool = False  # a call ignored a cancel, for which the runtime fails the run
+    denied: list[str] = []
+    failure: ev.Failure | None = None  # the latest, until the run gets past it
+
+    def decode(self, time: float, body: Body) -> Iterator[ev.Event]:
+        session = self.session
+        if self.summarised:
+            self.summarised = False
+            yield _compacted(session, time, body)
+        match body.type:
+            case "turn_started":
+                self.only_compacts = not self.prompted
+            case "user_message":
+                yield from self._user_message(time, body.text)
+            case "assistant_message" | "assistant_tool_calls":
+                self.failure = None
+                if body.text:
+                    yield ev.Reply(session, time, body.text)
+            case "model_request_prepared":
+                yield ev.SessionInfo(session, time, model=body.metering.model if body.metering else "")
+            case "usage_recorded":
+                yield from self._usage(time, body)
+            case "model_attempt_failed":
+                yield from self._attempt_failed(time, body)
+            case "retry_scheduled" if self.failure:
+                yield replace(self.failure, attempt=body.attempt, retry_at=time + body.delay_ms / 1000)
+            case "tool_call":
+                yield ev.CallStarted(session, time, body.call_id, body.tool, *call_text(body.arguments))
+            case "tool_authorization":
+                if body.status == "denied":
+                    self.denied = [*self.denied[-63:], body.call_id]
+            case "tool_execution_started":
+                yield ev.Progress(session, time, body.call_id)
+            case "tool_result":
+                yield self._tool_result(time, body)
+            case "compaction_started":
+                yield ev.CompactionStarted(session, time, self._trigger())
+                self.failure = None
+            case "compaction_finished":
+                yield from self._compaction_finished(time, body)
+            case "interaction_requested" | "run_waiting":
+                yield _request(session, time, body)
+            case "interaction_resolved" | "run_resumed":
+                closed = _ANSWERS.get(body.resolution, ev.RequestClosed())
+                yield replace(closed, session=session, time=time, request=body.interaction_id)
+            case "extension":
+                yield from self._extension(time, body)
+            case "run_finished":
+                yield from self._finished(time, body)
+            case other if other in EVENT_TYPES:  # bookkeeping that other events already tell of
+                yield ev.Progress(session, time)
+            case other:
+                yield ev.Notice(session, time, f"Unknown event {other}")
+
+    def _fail(
+        self, time: float, key: str, cause: Cause, message: str, native: str | None = None
+    ) -> ev.Failure:
+        self.failure = ev.Failure(
+            self.session,
+            time,
+            cause.code,
+            message[:MESSAGE_KEPT],
+            f"{self.turn}:{key}",
+            native_code=native,
+            http_status=cause.http_status,
+            inferred=cause.inferred,
+        )
+        return self.failure
+
+    def _user_message(self, time: float, text: str) -> Iterator[ev.Event]:
+        if not self.claimed:
+            yield (ev.Steer if self.prompted else ev.Prompt)(self.session, time, text)
+        self.prompted, self.only_compacts, self.claimed = True, False, False
+
+    def _usage(self, time: float, body: Body) -> Iterator[ev.Event]:
+        # The figures for a failed attempt are the runtime's estimate of what it may be billed.
+        if body.metering and body.metering.outcome != "completed":
+            return
+        if total := body.prompt_tokens + body.completion_tokens:
+            context = total if body.operation_id.startswith("model:") else None
+            yield ev.Usage(self.session, time, context, None, body.prompt_tokens, body.completion_tokens)
+
+    def _attempt_failed(self, time: float, body: Body) -> Iterator[ev.Event]:
+        error = body.error or ""
+        if not is_graceful(error):
+            yield self._fail(time, f"{body.step}:{body.attempt}", model_cause(error), error)
+            return
+        self.failure = None
+        if error == "steered":
+            yield ev.Notice(self.session, time, "A steer cut the model's attempt short")
+
+    def _tool_result(self, time: float, body: Body) -> ev.CallEnded:
+        error = body.result.get("error") if isinstance(body.result, dict) else None
+        output = error if body.is_error and isinstance(error, str) else call_text(body.result)[1]
+        ended = ev.CallEnded(self.session, time, body.call_id, "ok", output)
+        if not body.is_error:
+            return ended
+        if body.cancelling or is_graceful(output.partition(";")[0]):
+            self.cancelled = True
+            return replace(ended, outcome="cancelled")
+        return replace(
+            ended, outcome="denied" if body.call_id in self.denied else "failed", code=tool_code(output)
+        )
+
+    def _trigger(self) -> ev.Trigger:
+        if self.failure and self.failure.code == "llm.context_overflow":
+            return "overflow"
+        return "manual" if self.only_compacts else "threshold"
+
+    def _compaction_finished(self, time: float, body: Body) -> Iterator[ev.Event]:
+        self.compacted = True
+        error = body.error or ""
+        if body.status == "completed" and not error:
+            self.summarised = True
+            return
+        if is_graceful(error):
+            yield ev.CompactionEnded(self.session, time, "cancelled")
+            return
+        native = error if error.isidentifier() else ""
+        cause = cause_of(native, error)
+        if cause.code == "unknown":
+            cause = Cause("compaction.failed")
+        yield self._fail(time, body.compaction_id, cause, error, native or None)
+        yield ev.CompactionEnded(self.session, time, "failed")
+
+    def _extension(self, time: float, body: Body) -> Iterator[ev.Event]:
+        session = self.session
+        match body.event_type:
+            case "compaction_observed" if body.counted("tier") == 1:  # old results condensed, with no summary
+                yield replace(_compacted(session, time, body), trigger="threshold")
+            case "after_tool_failed":
+                error = body.said("error")
+                late = cause_of("", error).code == "hook.deadline"
+                key = f"{body.said('call_id')}:hook"
+                yield ev.Failure(session, time, "hook.deadline" if late else "hook.failed", error, key)
+            case "step_rejected" | "pre_step_rejected":
+                yield ev.Notice(session, time, f"A hook stopped the run: {body.said('reason')}")
+            case "conclusion_requested":
+                yield ev.Notice(session, time, f"The model was told to conclude: {body.said('reason')}")
+            case _:
+                yield ev.Progress(session, time)
+
+    def _finished(self, time: float, body: Body) -> Iterator[ev.Event]:
+        native = body.error_code or body.status
+        outcome: ev.TurnOutcome = "completed" if body.status == "completed" else "failed"
+        if is_graceful(native) or body.status == "cancelled":
+            outcome = "cancelled"
+        elif self.cancelled and native == "tool_outcome_unknown":
+            outcome = "cancelled"
+            yield ev.Notice(self.session, time, "A tool did not stop when asked: its outcome is unknown")
+        if outcome == "failed":
+            yield self._fatal(time, native, body.error or "")
+        if self.only_compacts and not self.compacted:
+            yield ev.CompactionEnded(
+                self.session, time, "skipped" if outcome == "completed" else outcome, "manual"
+            )
+        yield ev.TurnEnded(self.session, time, outcome, self.turn)
+
+    def _fatal(self, time: float, native: str, text: str) -> ev.Failure:
+        """The run's code mostly stands for the attempt that failed just before."""
+        cause, last = cause_of(native, text), self.failure
+        vague = not text and native in (CATCH_ALL, "failed")
+        if last is None or not (vague or cause.code == last.code):
+            last = self._fail(time, "end", cause, text or f"The run ended with {native}")
+        return replace(last, fatal=True, native_code=native)
+
+
+def _compacted(session: str, time: float, body: Body) -> ev.CompactionEnded:
+    before, after = body.counted("before_tokens"), body.counted("after_tokens")
+    return ev.CompactionEnded(session, time, tokens_before=before, tokens_after=after)
+
+
+def _request(session: str, time: float, body: Body) -> ev.RequestOpened:
+    action = body.payload.get("action") if isinstance(body.payload, dict) else None
+    if isinstance(action, dict):
+        text = f"{action.get('kind', '')} {call_text(action.get('payload'))[0]}"
+    else:
+        text = body.said("question") or call_text(body.payload)[0]
+    opened = ev.RequestOpened(session, time, body.interaction_id, text, call=body.said("call_id"))
+    return opened if body.kind == "action" else replace(opened, kind="question")

@@ -1,0 +1,23 @@
+"""Ovo, formerly Machi: a Rust library, so there is nothing to discover. Hosts report through bridges/rust."""
+
+from turnwatch.runtimes.api import Format, Runtime
+from turnwatch.runtimes.ovo.codes import SPELLINGS
+from turnwatch.runtimes.ovo.turn_events import TurnEvents, recognise
+
+TURN_EVENTS = Format(
+    "ovo/turn-events",
+    1,
+    TurnEvents,
+    "stream",
+    recognise,
+    blind=("times", "prompts", "tool arguments", "tokens", "retries", "approvals", "failed compactions"),
+)
+
+
+class Ovo(Runtime):
+    name = "ovo"
+    formats = (TURN_EVENTS,)
+    spellings = SPELLINGS
+
+
+RUNTIME = Ovo()
