@@ -134,9 +134,10 @@ def test_an_approval(action, result):
         assert look().state == "idle"
 
 
-def test_an_unanswered_approval_is_no_approval():
+@pytest.mark.parametrize("timeout", [0, -1, float("nan"), "soon"])
+def test_an_unanswered_approval_is_no_approval(timeout):
     with emit.Session() as session, session.turn() as turn:
-        assert turn.approval("Deploy", timeout=0) is False
+        assert turn.approval("Deploy", timeout=timeout) is False
         assert look().state == "working"
 
 
@@ -192,6 +193,17 @@ async def test_async_handlers_run_on_the_loop():
         act("steer", look(), "Start")
         async with session.turn(await prompts.get()):
             assert (look().prompt, look().compactions[0].tokens_after) == ("Start", 5)
+
+
+def test_a_compaction_on_a_loop_that_stopped_does_not_hold_up_the_next_turn():
+    async def one_turn():
+        async with session.turn():
+            act("compact", look())
+
+    with emit.Session(on_compact=asyncio.Event().wait) as session, asyncio.Runner() as runner:
+        runner.run(one_turn())
+        with session.turn("Next"):
+            assert look().prompt == "Next"
 
 
 async def test_a_plain_turn_on_the_loop_does_not_deadlock_with_a_compaction():

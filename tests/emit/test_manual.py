@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.spooled import act, look, records
+from tests.support.waiting import wait_for
 from turnwatch import emit
 
 MANUAL = (Path(__file__).parents[2] / "docs/emit.md").read_text()
@@ -44,7 +45,8 @@ def test_the_ten_line_agent_obeys_every_control(example):
             asyncio.run(names["main"]())
 
     def asking(number):
-        return look(lambda seen: seen.state == "waiting" and seen.counts.tool_calls == number)
+        wait_for(lambda: len(records("request_opened")) == number)
+        return look()
 
     with ThreadPoolExecutor() as pool:
         done = pool.submit(agent)

@@ -59,6 +59,7 @@ class Desk:
         self._requests: dict[str, Future[bool]] = {}
         self._compact_ordered = False
         self._idle_compaction: Future[None] | None = None
+        self._compaction_loop: asyncio.AbstractEventLoop | None = None
 
     def dispatch(self, handler: Callable[[], object], on_thread: bool = False) -> "Future[None]":
         """Runs one of the agent's handlers, on its loop if it has one. The future never holds an error."""
@@ -203,11 +204,13 @@ class Desk:
         return ordered
 
     def _compacting_while_idle(self) -> bool:
+        if self._compaction_loop and not self._compaction_loop.is_running():
+            return False  # it may never run again, and must not hold the agent up
         return self._idle_compaction is not None and not self._idle_compaction.done()
 
     def _compact_if_idle(self) -> None:
         if self.turn is None and self.take_compact_order():
-            on_loop = self.loop and self.loop.is_running()
+            on_loop = self._compaction_loop = self.loop if self.loop and self.loop.is_running() else None
             self._idle_compaction = self.dispatch(self.compact_async if on_loop else self.compact)
 
     @contextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
-from turnwatch.emit._values import amount, failure, log, new_id, text
+from turnwatch.emit._values import amount, failure, log, new_id, pause, text
 from turnwatch.emit._work import Call, Cancelled
 
 if TYPE_CHECKING:
@@ -122,13 +122,13 @@ class Turn(BaseTurn):
     def approval(self, what: str, *, timeout: float | None = None) -> bool:
         """Wait for the operator. False if denied, if the time runs out, or if nobody can be asked."""
         with self._desk.asking(self, text(what)) as answer:
-            futures.wait([answer], amount("timeout", timeout))
+            futures.wait([answer], None if timeout is None else pause("timeout", timeout))
         self._stop_if_cancelled()
         return answer.result()
 
     def sleep(self, seconds: float) -> None:
         """Like `time.sleep`, but a cancel ends it."""
-        self._cancel.wait(min(amount("seconds", seconds) or 0, threading.TIMEOUT_MAX))
+        self._cancel.wait(pause("seconds", seconds))
         self._stop_if_cancelled()
 
 
@@ -145,7 +145,9 @@ class AsyncTurn(BaseTurn):
     async def approval(self, what: str, *, timeout: float | None = None) -> bool:
         """Wait for the operator. False if denied, if the time runs out, or if nobody can be asked."""
         with self._desk.asking(self, text(what)) as answer:
-            await asyncio.wait([asyncio.wrap_future(answer)], timeout=amount("timeout", timeout))
+            await asyncio.wait(
+                [asyncio.wrap_future(answer)], timeout=None if timeout is None else pause("timeout", timeout)
+            )
         self._stop_if_cancelled()
         return answer.result()
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -45,6 +46,13 @@ def amount(name: str, value: Any) -> float | None:
             return float(value)
         log.warning("%s is left out: it cannot be %r", name, value)
     return None
+
+
+def pause(name: str, value: Any) -> float:
+    """Seconds that a wait accepts. A deadline that has passed is no wait, and neither is nonsense."""
+    with contained(f"reading {name}"):
+        return max(0.0, min(float(value), threading.TIMEOUT_MAX))
+    return 0.0
 
 
 def count(name: str, value: object) -> int | None:
