@@ -93,6 +93,7 @@ class CallStarted(BaseEvent, frozen=True, tag="call_started"):
     tool: str = ""
     summary: str = ""  # one line for lists, such as the command or path
     arguments: str = ""  # empty if unknown; loops are told by equal arguments and output
+    background: bool = False  # of a call already started: it runs on, but the agent no longer waits for it
 
 
 class CallEnded(BaseEvent, frozen=True, tag="call_ended"):

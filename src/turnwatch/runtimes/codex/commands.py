@@ -1,0 +1,40 @@
+"""The commands of a cancelled turn, where there is no server to ask to stop them."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+
+from turnwatch.channels.processes import ProcessId, identify
+
+
+def commands_since(codex: ProcessId, thread: str, moment: float) -> list[ProcessId]:
+    """The children that Codex started for this thread after `moment`, with their descendants."""
+    import psutil
+
+    found = []
+    for child in psutil.Process(codex.pid).children():
+        with contextlib.suppress(psutil.Error):  # it has just ended
+            process = identify(child.pid)
+            if process and _started(process) >= moment and child.environ().get("CODEX_THREAD_ID") == thread:
+                found += [
+                    process,
+                    *filter(None, (identify(below.pid) for below in child.children(recursive=True))),
+                ]
+    return found
+
+
+def stop(commands: list[ProcessId]) -> None:
+    """With SIGKILL, as Codex itself does: a sandboxed command can be process 1, and deaf to the rest."""
+    for command in commands:
+        with contextlib.suppress(ProcessLookupError):
+            command.send(signal.SIGKILL)
+
+
+def _started(process: ProcessId) -> float:
+    if sys.platform != "linux":
+        return float(process.start)
+    # psutil's create_time counts from a boot time in whole seconds, and turns can be closer than that.
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return booted + int(process.start) / os.sysconf("SC_CLK_TCK")

@@ -1,0 +1,105 @@
+"""The output of `codex exec --json`, which has no times, prompt texts, error codes or compactions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.api import Decoder, Format
+from turnwatch.runtimes.codex.errors import Error
+from turnwatch.runtimes.codex.items import Item, is_unknown
+from turnwatch.runtimes.codex.rollout_records import Tokens
+
+_ITEM_LINES = ("item.started", "item.updated", "item.completed")
+_LINES = ("thread.started", "turn.started", "turn.completed", "turn.failed", *_ITEM_LINES)
+
+
+class _Line(msgspec.Struct):
+    type: str = ""
+    thread_id: str | None = None
+    item: Item | None = None
+    message: str | None = None
+    error: Error | None = None
+    usage: Tokens | None = None
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+class ExecDecoder(Decoder):
+    thread: str = ""
+    runs: int = 0  # item ids start again with each
+    failed: bool = False  # `turn.failed` repeats the last error
+
+    def decode(self, record: bytes) -> Sequence[ev.Event]:
+        try:
+            line = _decode_line(record)
+        except msgspec.ValidationError:
+            if _is_unknown(msgspec.json.decode(record)):
+                return ()
+            raise
+        thread = self.thread or self.fallback_id
+        match line.type:
+            case "thread.started":
+                self.thread, self.runs = line.thread_id or thread, self.runs + 1
+                return [ev.SessionInfo(self.thread)]
+            case "turn.started":
+                self.failed = False
+                return [ev.Prompt(thread)]
+            case "turn.completed":
+                used = line.usage
+                sums = (
+                    [ev.Usage(thread, 0, None, None, used.input_tokens, used.output_tokens, total=True)]
+                    if used
+                    else []
+                )
+                return [*sums, ev.TurnEnded(thread)]
+            case "turn.failed":
+                cause = [line.error.failure(thread, 0)] if line.error and not self.failed else []
+                return [*cause, ev.TurnEnded(thread, outcome="failed")]
+            case "error":
+                message = line.message or ""
+                self.failed = not message.startswith("Reconnecting...")
+                return [Error(message).failure(thread, 0, retried=not self.failed)]
+            case kind if kind in _ITEM_LINES and line.item:
+                return self._item(thread, line.item, kind)
+        return ()
+
+    def _item(self, thread: str, item: Item, stage: str) -> Sequence[ev.Event]:
+        call = f"{self.runs}/{item.id}"
+        if stage == "item.updated":
+            return [ev.Progress(thread, call=call if item.is_call else "")]
+        if item.is_call:
+            started = item.started(thread, 0, call)
+            return [started] if stage == "item.started" else [started, item.ended(thread, 0, call)]
+        if stage == "item.completed" and item.kind == "agentmessage":
+            return [ev.Reply(thread, text=item.words)]
+        if stage == "item.completed" and item.kind == "error":  # only a warning
+            return [ev.Notice(thread, text=item.message or "")]
+        return [ev.Progress(thread)]
+
+
+def _is_unknown(record: Any) -> bool:
+    kind = record.get("type") if isinstance(record, dict) else None
+    if kind in _ITEM_LINES:
+        return is_unknown(record.get("item"))
+    return isinstance(kind, str) and kind not in (*_LINES, "error")
+
+
+def _recognise(records: Sequence[dict[str, Any]]) -> bool:
+    return any(
+        (record.get("type") == "thread.started" and "thread_id" in record)
+        or (record.get("type") in _ITEM_LINES and isinstance(record.get("item"), dict))
+        for record in records
+    )
+
+
+EXEC_JSON = Format(
+    "codex/exec",
+    1,
+    ExecDecoder,
+    "stream",
+    _recognise,
+    blind=("approvals", "compaction starts", "compactions", "queued steers", "context"),
+)

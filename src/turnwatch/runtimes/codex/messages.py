@@ -1,0 +1,113 @@
+"""The fields of the app-server's JSON-RPC messages that are read."""
+
+from typing import Any
+
+import msgspec
+
+from turnwatch.runtimes.codex.errors import Error
+from turnwatch.runtimes.codex.items import Item
+
+# Requests that take a plain yes or no. Any other wants an answer that only Codex's own screen can give.
+APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
+
+
+class ServerItem(Item, rename="camel"):
+    aggregated_output: str | None = None
+    exit_code: int | None = None
+    started_at_ms: float | None = None
+    completed_at_ms: float | None = None
+    receiver_thread_ids: list[str] | None = None
+
+
+class Turn(msgspec.Struct, rename="camel"):
+    id: str = ""
+    status: str = ""
+    items: list[ServerItem] = []
+    error: Error | None = None
+    started_at: float | None = None
+    completed_at: float | None = None
+
+
+class ThreadStatus(msgspec.Struct, rename="camel"):
+    type: str = ""
+    active_flags: list[str] | None = None
+
+
+class Thread(msgspec.Struct, rename="camel"):
+    id: str = ""
+    name: str | None = None
+    preview: str | None = None
+    cwd: str | None = None
+    model: str | None = None
+    parent_thread_id: str | None = None
+    thread_source: str | None = None
+    updated_at: float | None = None
+    ephemeral: bool = False
+    status: ThreadStatus = msgspec.field(default_factory=ThreadStatus)
+    turns: list[Turn] = []
+
+    @property
+    def is_internal(self) -> bool:
+        """The TUI makes a short-lived thread to find a session's title."""
+        return self.thread_source == "thread_title"
+
+
+class TurnsPage(msgspec.Struct):
+    data: list[Turn] = []
+
+
+class Snapshot(msgspec.Struct, rename="camel"):
+    """The answer to `thread/start`, `thread/read` or `thread/resume`."""
+
+    thread: Thread | None = None
+    initial_turns_page: TurnsPage | None = None
+
+    @property
+    def turns(self) -> list[Turn]:
+        """Oldest first."""
+        if self.initial_turns_page:
+            return self.initial_turns_page.data[::-1]
+        return self.thread.turns if self.thread else []
+
+
+class Tokens(msgspec.Struct, rename="camel"):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+
+
+class TokenUsage(msgspec.Struct, rename="camel"):
+    last: Tokens = msgspec.field(default_factory=Tokens)
+    total: Tokens = msgspec.field(default_factory=Tokens)
+    model_context_window: int | None = None
+
+
+class Params(msgspec.Struct, rename="camel"):
+    thread_id: str | None = None
+    turn_id: str | None = None
+    item_id: str | None = None
+    request_id: int | str | None = None
+    thread: Thread | None = None
+    thread_name: str | None = None
+    status: ThreadStatus | str | None = None
+    turn: Turn | None = None
+    item: ServerItem | None = None
+    error: Error | str | None = None
+    will_retry: bool = False
+    token_usage: TokenUsage | None = None
+    message: str | None = None
+    command: str | list[str] | None = None
+    reason: str | None = None
+    questions: Any = None
+
+
+class Message(msgspec.Struct, rename="camel"):
+    id: int | str | None = None
+    method: str | None = None
+    params: Params | None = None
+    result: msgspec.Raw = msgspec.Raw()
+    error: Error | None = None
+    emitted_at_ms: float | None = None
+
+
+decode_message = msgspec.json.Decoder(Message).decode

@@ -1,0 +1,61 @@
+"""The fields of a rollout's lines that are read. One struct holds every kind, so a line is decoded once."""
+
+from typing import Any
+
+import msgspec
+
+from turnwatch.runtimes.codex.errors import Error
+from turnwatch.runtimes.codex.items import Item
+
+
+class Tokens(msgspec.Struct):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+
+
+class TokenInfo(msgspec.Struct):
+    last_token_usage: Tokens = msgspec.field(default_factory=Tokens)
+    total_token_usage: Tokens = msgspec.field(default_factory=Tokens)
+    model_context_window: int | None = None
+
+
+class Payload(msgspec.Struct):
+    type: str = ""
+    id: str | None = None
+    cwd: str | None = None
+    model: str | None = None
+    history_mode: str | None = None
+    parent_thread_id: str | None = None
+    forked_from_id: str | None = None
+    source: Any = None
+    turn_id: str | None = None
+    root_turn_id: str | None = None
+    turn_attribution: msgspec.Raw = msgspec.Raw()
+    model_context_window: int | None = None
+    error: Error | None = None
+    message: str | None = None
+    item: Item | None = None
+    started_at_ms: float | None = None
+    info: TokenInfo | None = None
+    usage: Tokens | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
+    input: Any = None
+    action: Any = None
+    output: Any = None
+
+    @property
+    def parent(self) -> str:
+        """Older releases name a sub-agent's parent only inside `source`."""
+        found = self.source
+        for key in ("subagent", "thread_spawn", "parent_thread_id"):
+            found = found.get(key) if isinstance(found, dict) else None
+        return self.parent_thread_id or (found if isinstance(found, str) else "")
+
+
+class Line(msgspec.Struct):
+    type: str = ""
+    timestamp: Any = None
+    payload: Payload = msgspec.field(default_factory=Payload)
