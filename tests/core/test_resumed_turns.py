@@ -43,3 +43,11 @@ def test_a_live_source_overrules_a_tentative_end(live, linked, last_turn):
     record = Sighting(1, "file", folded("record", *PAUSED).view)
     stream = Sighting(2, "stream", folded("stream", *live).view, linked)
     assert merge(KEY, [record, stream], Status(), now=4).last_turn == last_turn
+
+
+def test_resuming_reopens_the_compaction_that_the_tentative_end_closed():
+    paused = (STARTED, ev.CompactionStarted("s", 2), ev.TurnEnded("s", 3, "cancelled", tentative=True))
+    fold = folded(
+        "record", *paused, ev.TurnStarted("s", 3, resumed=True), ev.CompactionEnded("s", 3, "failed")
+    )
+    assert [attempt.outcome for attempt in fold.view.compactions] == ["failed"]

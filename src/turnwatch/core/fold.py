@@ -151,6 +151,10 @@ class Fold:
     def _resume(self, turn: Turn, event: ev.TurnStarted) -> None:
         if turn.outcome == "running":
             return
+        for last in self.view.compactions[-1:]:
+            if turn.tentative and (last.outcome, last.ended) == ("cancelled", turn.ended):
+                last.outcome, last.ended = "running", None
+                self.compactions[last.number] = last
         turn.outcome, turn.ended, turn.fatal, turn.tentative = "running", None, False, False
         self._keep(event)
         if (failure := self.view.failure) and failure.fatal:
@@ -185,6 +189,7 @@ class Fold:
             view.failure = None
         turn.outcome, turn.ended, turn.tentative = event.outcome, event.time, event.tentative
         view.retries = 0
+        view.call_results.clear()
         self._keep(event)
 
     def _close_open_work(self, time: float, outcome: ev.TurnOutcome) -> None:
@@ -404,6 +409,7 @@ class Fold:
             return
         if event.fatal:
             (view.turn or self._open_turn(event.time)).fatal = True
+            view.last_fatal = replace(event, message=event.message[:PREVIEW])
         self._keep(event)
         view.failure = event
         if earlier:
