@@ -1,0 +1,228 @@
+"""Deriving one session's turns from snapshots of its messages and parts, each of which arrives many times."""
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.core.fold import MOST_OPEN, PREVIEW, REMEMBERED
+from turnwatch.runtimes.opencode.records import ABORTED, OVERFLOW, Error, Info, Part
+
+AT_ONCE = 2.0  # seconds within which OpenCode adds a message of its own after a compaction
+
+
+class Step(msgspec.Struct, omit_defaults=True):
+    """The assistant message that is being written: one model request and its calls."""
+
+    id: str
+    summary: bool = False
+    calls: dict[str, str] = {}  # the model's id -> the part's
+    stages: dict[str, str] = {}  # part -> the last status that was passed on
+    rejected: bool = False
+    error_told: bool = False
+    attempt: int = 0
+
+
+class Conversation(msgspec.Struct, omit_defaults=True):
+    id: str
+    created: float = 0.0  # in a fork, older messages are a copy of the original's
+    latest: dict[str, tuple[float, str]] = {}  # by role: anything up to this is a repeat
+    unread: list[str] = []  # user messages whose parts are still to come
+    asker: str = ""  # the user message that the turn is answering
+    running: bool = False
+    stepped: bool = False  # the turn has reached the model
+    step: Step | None = None
+    ended: Step | None = None  # the step before, which can still be given an error
+    step_ended: float = 0.0
+    steers: list[tuple[str, str]] = []
+    trigger: ev.Trigger = ""  # of the compaction that was asked for. One that fails stays pending
+    replayed_by: float = 0.0  # until then, a user message is OpenCode's copy of the prompt that overflowed
+    # Known only on a stream:
+    busy: bool = False
+    outcome: ev.TurnOutcome = "completed"  # if the session went idle now
+    last_error: str = ""
+    requests: list[str] = []
+    heard: float = 0.0  # the latest time in any record
+
+    def message(self, info: Info, begins: bool = False) -> list[ev.Event]:
+        """`begins`: leave its end for a later snapshot, since its parts come first."""
+        events: list[ev.Event] = []
+        place = (info.time.created, info.id)
+        if place > self.latest.get(info.role, (-1.0, "")):
+            self.latest[info.role] = place
+            if 0 < info.time.created < self.created:
+                return []
+            if info.role == "user":
+                self.unread = [*self.unread[-3:], info.id]
+            elif self.step and self.step.id == info.id:  # its parts came first
+                self.asker, self.stepped = info.parent or "", True
+            elif info.role == "assistant":
+                events = self._begin_step(info)
+        if self.step and self.step.id == info.id and info.time.completed is not None and not begins:
+            events += self._end_step(self.step, info, info.time.completed / 1000)
+        elif info.error and (step := self.ended) and step.id == info.id and not step.error_told:
+            events += self.resume(self.step_ended)
+            events += self._end_step(step, replace(info, tokens=None), self.step_ended)
+        return events
+
+    def part(self, part: Part, time: float) -> list[ev.Event]:
+        if not self.latest and not (part.state.time and part.state.time.compacted):
+            # Joined in mid-step, so the message itself was missed. Only the model's text has times.
+            if part.type == "tool" or part.time:
+                self.step = self.step or Step(part.message)
+            elif part.type == "text":
+                self.unread = [part.message]
+        if self.step and part.message == self.step.id:
+            return self._step_part(self.step, part, time)
+        if part.message not in self.unread:
+            return []
+        if part.type == "compaction":
+            self.unread.remove(part.message)
+            return self._compaction_asked(part, time)
+        if part.type in ("text", "subtask") and not part.synthetic:
+            self.unread.remove(part.message)
+            return self._said(part.message, part.text or part.prompt, time)
+        return []
+
+    # Turns
+
+    def open_turn(self, turn: str, time: float) -> ev.TurnStarted:
+        self.running, self.stepped, self.step, self.asker = True, False, None, turn
+        self.outcome, self.last_error, self.ended = "completed", "", None
+        return ev.TurnStarted(self.id, time, turn)
+
+    def resume(self, time: float) -> list[ev.Event]:
+        self.outcome = "completed"
+        if self.running:
+            return []
+        self.running = True
+        return [ev.TurnStarted(self.id, time, resumed=True)]
+
+    def end_turn(self, outcome: ev.TurnOutcome, time: float, tentative: bool = False) -> list[ev.Event]:
+        self.running, self.requests = False, []
+        return [ev.TurnEnded(self.id, time, outcome, tentative=tentative)]
+
+    def _said(self, message: str, text: str, time: float) -> list[ev.Event]:
+        if time < self.replayed_by:
+            self.replayed_by = 0.0
+            return []
+        if self.running and (self.stepped or self.busy):
+            self.steers = [*self.steers[1 - REMEMBERED :], (message, text[:PREVIEW])]
+            return [ev.Steer(self.id, time, text, "queued", message)]
+        return [self.open_turn(message, time), ev.Prompt(self.id, time, text, message)]
+
+    def _compaction_asked(self, part: Part, time: float) -> list[ev.Event]:
+        self.trigger = "overflow" if part.overflow else "threshold" if part.auto else "manual"
+        if self.running or (part.auto and self.asker and time < self.step_ended + AT_ONCE):
+            return self.resume(time)
+        return [self.open_turn(part.message, time)]
+
+    # Steps
+
+    def _begin_step(self, info: Info) -> list[ev.Event]:
+        time, asker = info.time.created / 1000, info.parent or ""
+        events: list[ev.Event] = [ev.SessionInfo(self.id, time, model=info.model)]
+        if self.running and self.step and asker != self.asker:
+            # The last step never ended, so its process died, and what looked like a steer was a prompt.
+            events.append(self.open_turn(asker, time))
+            if self.steers:
+                events.append(ev.Prompt(self.id, time, self.steers.pop()[1], asker))
+        elif self.running or (asker and asker == self.asker):
+            events += self.resume(time)
+        else:
+            events.append(self.open_turn(asker, time))
+        summary = info.summary is True
+        if summary:
+            events.append(ev.CompactionStarted(self.id, time, self.trigger))
+        else:
+            events += [ev.Progress(self.id, time), *self._deliver_steers(asker, time)]
+        self.ended = None
+        self.step, self.stepped, self.asker, self.replayed_by = Step(info.id, summary), True, asker, 0.0
+        return events
+
+    def _deliver_steers(self, asker: str, time: float) -> list[ev.Event]:
+        keys = [key for key, _ in self.steers]
+        # A step reads every message up to its parent.
+        count = keys.index(asker) + 1 if asker in keys else sum(key < asker for key in keys)
+        delivered, self.steers = self.steers[:count], self.steers[count:]
+        return [ev.Steer(self.id, time, text, "delivered", key) for key, text in delivered]
+
+    def _step_part(self, step: Step, part: Part, time: float) -> list[ev.Event]:
+        before = step.stages.get(part.id)
+        if before == "done":
+            return []
+        if part.type == "text" and part.time and part.time.end and part.text and not step.summary:
+            _put(step.stages, part.id, "done")
+            return [ev.Reply(self.id, time, part.text, part.id)]
+        if part.type != "tool":
+            return [ev.Progress(self.id, time)]
+        events: list[ev.Event] = []
+        if before in (None, "pending"):
+            began = part.state.time.start / 1000 if part.state.time else 0
+            events.append(part.call_started(self.id, began or time))
+        if part.child:
+            events.append(ev.SessionInfo(part.child, time, parent=self.id, parent_call=part.id))
+        _put(step.calls, part.call, part.id)
+        _put(step.stages, part.id, "done" if part.finished else part.state.status)
+        step.rejected |= part.stops_the_run
+        return [
+            *events,
+            part.call_ended(self.id, time) if part.finished else ev.Progress(self.id, time, part.id),
+        ]
+
+    def _end_step(self, step: Step, info: Info, time: float) -> list[ev.Event]:
+        self.step, self.step_ended = None, time
+        self.ended = None if info.error else Step(step.id, step.summary, error_told=step.error_told)
+        events: list[ev.Event] = []
+        if (
+            info.tokens
+            and (usage := info.tokens.usage(self.id, time, info.cost, not step.summary)).input_tokens
+        ):
+            events.append(usage)
+        if info.error and info.error.name == ABORTED:
+            return events + self.end_turn("cancelled", time)
+        if info.error:
+            return events + self._fail_step(step, info.error, time) + self.end_turn("failed", time)
+        if not info.finish and not step.calls:
+            if self.outcome == "failed":
+                return events  # the stream told of an overflow, so a compaction follows
+            # Either cancelled while waiting to retry, or refused for overflow: only what follows can tell.
+            return events + self.end_turn("cancelled", time, tentative=True)
+        if step.summary:
+            events.append(ev.CompactionEnded(self.id, time))
+            goes_on = self.trigger in ("threshold", "overflow")
+            self.replayed_by, self.trigger = time + AT_ONCE if self.trigger == "overflow" else 0.0, ""
+        else:
+            goes_on = bool(info.finish and (step.calls or info.finish == "tool-calls"))
+        if info.finish == "length":
+            events.append(ev.Notice(self.id, time, "The reply was cut off at the output limit"))
+        if (goes_on or self.steers) and not step.rejected:
+            return events
+        return events + self.end_turn("completed", time)
+
+    def _fail_step(self, step: Step, error: Error, time: float) -> list[ev.Event]:
+        events: list[ev.Event] = []
+        if not step.error_told:
+            step.error_told, self.last_error = True, error.data.message[:PREVIEW]
+            events.append(error.failure(self.id, time, step.id, fatal=True))
+        if step.summary and self.running:
+            events.append(ev.CompactionEnded(self.id, time, "failed"))
+        return events
+
+    def announce(self, error: Error, key: str, time: float) -> list[ev.Event]:
+        """A stream's word of an error, which the step's message usually repeats before or after it."""
+        step = self.step
+        if error.name == ABORTED:
+            self.outcome = "cancelled"
+            return []
+        if self.last_error and self.last_error in error.data.message and not self.running:
+            return []
+        self.outcome, self.last_error = "failed", error.data.message[:PREVIEW]
+        if step is None or (error.name == OVERFLOW and not step.summary):
+            return [error.failure(self.id, time, step.id if step else key, fatal=False, extra=True)]
+        return self._fail_step(step, error, time) + self.end_turn("failed", time)
+
+
+def _put(mapping: dict[str, str], key: str, value: str) -> None:
+    mapping[key] = value
+    if len(mapping) > MOST_OPEN:
+        del mapping[next(iter(mapping))]

@@ -1,0 +1,157 @@
+"""Following a server's event stream. It replays nothing, so the present is fetched after each connect."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from turnwatch.core.merge import SLACK
+from turnwatch.runtimes.opencode.bus import KINDS, PRESENT, WINDOW, read_envelope, record
+from turnwatch.runtimes.opencode.database import database_paths, unfinished_folders
+from turnwatch.runtimes.opencode.processes import Instance
+from turnwatch.runtimes.opencode.replay import Stored, StoredMessage, replay
+from turnwatch.runtimes.opencode.server import Message, Server, session_path
+
+if TYPE_CHECKING:
+    from turnwatch.channels.feed import Feed
+
+SILENCE = 90.0  # it sends a heartbeat every 10 s, and older releases every 30
+LATEST_SESSIONS = 50  # read whole from a server given as a URL, where no database tells their past
+LATEST_MESSAGES = 4  # of a busy session whose past the database tells
+
+
+class _Limit(msgspec.Struct):
+    context: float = 0
+
+
+class _Model(msgspec.Struct):
+    limit: _Limit = msgspec.field(default_factory=_Limit)
+
+
+class _Provider(msgspec.Struct):
+    id: str
+    models: dict[str, _Model] = {}
+
+
+class _Providers(msgspec.Struct):
+    """The answer holds API keys too, so it is never written anywhere."""
+
+    providers: list[_Provider] = []
+
+
+class _Follower:
+    def __init__(self, server: Server, feed: "Feed") -> None:
+        self.server, self.feed = server, feed
+        self._providers: dict[str, _Providers] = {}  # by folder
+        self._models: dict[str, tuple[str, str]] = {}  # by session
+        self._deltas: dict[str, float] = {}
+
+    def run(self, look_back: Callable[[], Iterable[str]]) -> None:
+        with self.server.endpoint.events("/global/event", SILENCE) as events:
+            self._write_present(look_back())
+            self.feed.caught_up()
+            for event in events:
+                self._pass_on(event.data)
+
+    def replay_latest(self) -> set[str]:
+        """Returns their folders, and the server's own."""
+        from turnwatch.channels.http import HttpError
+
+        try:
+            sessions = self.server.get("/experimental/session", list[dict[str, Any]], limit=LATEST_SESSIONS)
+        except (HttpError, msgspec.DecodeError):  # an older release, which lists only its own project
+            sessions = self.server.get("/session", list[dict[str, Any]], limit=LATEST_SESSIONS)
+        for info in reversed(sessions):
+            self._replay(info, 0)
+        return {"", *(info["directory"] for info in sessions)}
+
+    def _replay(self, info: dict[str, Any], limit: int) -> None:
+        messages = self.server.messages(info["id"], info["directory"], limit)
+        self.feed.write(record("session.updated", {"info": info}))
+        for _, line in replay(map(_stored, messages)):
+            self.feed.write(line)
+        if messages:
+            self._tell_window(messages[-1].info, info["directory"])
+
+    def _write_present(self, folders: Iterable[str]) -> None:
+        still_open: list[str] = []
+        for folder in sorted(folders):
+            statuses = self.server.statuses(folder)
+            for session, status in statuses.items():
+                info = self.server.get(session_path(session), dict[str, Any], directory=folder)
+                self._replay(info, LATEST_MESSAGES)
+                self.feed.write(record("session.status", {"sessionID": session, "status": status}))
+            still_open += statuses
+            for kind in ("permission", "question") if statuses else ():
+                for request in self.server.get(f"/{kind}", list[dict[str, Any]], directory=folder):
+                    self.feed.write(record(f"{kind}.asked", request))
+                    still_open.append(request["id"])
+        self.feed.write(record(PRESENT, {"open": still_open}))
+
+    def _pass_on(self, data: bytes) -> None:
+        try:
+            envelope = read_envelope(data)
+            event = envelope.payload or envelope
+            if event.type not in KINDS:
+                return
+            said = msgspec.json.decode(event.properties, type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError):
+            self.feed.write(data)  # to be repaired, or counted as skipped
+            return
+        if event.type == "message.part.delta":  # only a sign of life, so one a second is enough
+            session, now = said.get("sessionID", ""), time.monotonic()
+            if now < self._deltas.get(session, 0.0):
+                return
+            self._deltas[session] = now + 1
+        self.feed.write(data)
+        if event.type == "message.updated":
+            self._tell_window(said["info"], envelope.directory)
+
+    def _tell_window(self, info: dict[str, Any], folder: str) -> None:
+        session, model = info.get("sessionID", ""), (info.get("providerID", ""), info.get("modelID", ""))
+        if not all(model) or info.get("summary") is True or self._models.get(session) == model:
+            return
+        self._models[session] = model
+        if folder not in self._providers:
+            self._providers[folder] = self.server.get("/config/providers", _Providers, directory=folder)
+        for provider in self._providers[folder].providers:
+            if provider.id == model[0] and model[1] in provider.models:
+                limit = int(provider.models[model[1]].limit.context)
+                self.feed.write(record(WINDOW, {"sessionID": session, "limit": limit}))
+
+
+def _stored(message: Message) -> StoredMessage:
+    created = message.info["time"]["created"]
+
+    def part_time(part: dict[str, Any]) -> float:
+        times = part.get("state", part).get("time", {})
+        return float(times.get("end") or times.get("start") or created)
+
+    parts = [
+        Stored(0, msgspec.json.encode({"part": part, "time": part_time(part)})) for part in message.parts
+    ]
+    return StoredMessage(
+        Stored(0, msgspec.json.encode({"info": message.info})), created, message.completed, parts
+    )
+
+
+def follow_url(server: Server, feed: "Feed") -> None:
+    follower = _Follower(server, feed)
+    follower.run(follower.replay_latest)
+
+
+def follow_process(instance: Instance, server: Server, feed: "Feed") -> None:
+    def folders() -> set[str]:
+        """Asking about a folder makes a server load it, so it is asked only where it may be at work."""
+        from turnwatch.channels.database import open_read_only
+
+        found = set()
+        for path in database_paths():
+            with open_read_only(path) as connection:
+                found |= unfinished_folders(connection, instance.started - SLACK)
+        return {instance.cwd, *filter(instance.could_run, found)}
+
+    if not instance.process.is_alive():  # its port may be another program's by now
+        raise ConnectionError("the server has ended")
+    _Follower(server, feed).run(folders)

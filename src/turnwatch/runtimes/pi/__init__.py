@@ -1,0 +1,63 @@
+"""pi, the coding agent. See docs/runtimes/pi.md."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from turnwatch.core.session import Session
+from turnwatch.core.view import SessionKey
+from turnwatch.runtimes.api import Check, Folder, Headless, Presence, Runtime, Source
+from turnwatch.runtimes.pi.headless import headless
+from turnwatch.runtimes.pi.install import Extension
+from turnwatch.runtimes.pi.places import agent_folder, session_folders
+from turnwatch.runtimes.pi.presence import presences, running
+from turnwatch.runtimes.pi.session_file import SESSION_FILE
+from turnwatch.runtimes.pi.stream import STREAM
+
+_SPELLINGS = {
+    "llm.auth": ("401 authentication_error", "403 permission_error"),
+    "llm.rate_limit": ("429 rate_limit_error",),
+    "llm.provider": ("500 api_error", "529 overloaded_error", "Connection error"),
+    "llm.context_overflow": ("400 prompt is too long",),
+    "llm.quota": ("400 credit balance is too low",),
+    "llm.request_too_large": ("413 request_too_large",),
+    "llm.invalid_request": ("400 invalid_request_error", "404 not_found_error"),
+    "llm.refused": ("The model refused to complete the request",),
+    "compaction.failed": ("Compaction failed",),
+    "tool.execution": ("Command exited with code N",),
+    "tool.timeout": ("Command timed out",),
+    "tool.not_found": ("Tool X not found",),
+    "tool.invalid_args": ("Validation failed for tool",),
+    "tool.denied": ("Tool execution was blocked",),
+}
+
+
+class Pi(Runtime):
+    name = "pi"
+    formats = (STREAM, SESSION_FILE)
+    spellings = _SPELLINGS
+    installer = Extension()
+
+    def discover(self) -> Iterable[Source]:
+        usual, *chosen = session_folders()
+        # A folder of the user's choosing may hold other files too.
+        return [Folder(usual, "*.jsonl", SESSION_FILE), *(Folder(folder, "*.jsonl") for folder in chosen)]
+
+    def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
+        ours = [session for session in sessions if session.key.runtime == self.name and not session.key.host]
+        return dict(presences(ours)) if ours else {}
+
+    def doctor(self) -> Iterable[Check]:
+        if not agent_folder().is_dir():
+            yield Check(
+                False, f"not found: there is no {agent_folder()} (set PI_CODING_AGENT_DIR if it is elsewhere)"
+            )
+        else:
+            for folder in session_folders():
+                yield Check(True, f"{sum(1 for _ in folder.rglob('*.jsonl'))} session files in {folder}")
+            yield Check(True, f"{len(running())} running")
+        yield Extension().check()
+
+    def headless(self, command: Sequence[str]) -> Headless | None:
+        return headless(command)
+
+
+RUNTIME = Pi()

@@ -1,0 +1,47 @@
+"""`turnwatch install pi`: one file of our own in pi's extensions folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from turnwatch.runtimes.api import Check, FileChange, Refused
+from turnwatch.runtimes.pi.places import agent_folder
+
+_SIGNATURE = "// Written by `turnwatch install pi`"
+
+
+def _target() -> Path:
+    return agent_folder() / "extensions" / "turnwatch.js"
+
+
+def _source() -> str:
+    return Path(__file__).with_name("extension.js").read_text(encoding="utf-8")
+
+
+def _installed() -> str | None:
+    try:
+        return _target().read_text(encoding="utf-8", errors="replace")
+    except FileNotFoundError:
+        return None
+
+
+class Extension:
+    def install(self) -> Sequence[FileChange]:
+        present = _installed()
+        if present is not None and not present.startswith(_SIGNATURE):
+            raise Refused(f"{_target()} is not turnwatch's own file: rename it first")
+        return [] if present == _source() else [FileChange(_target(), _source())]
+
+    def uninstall(self) -> Sequence[FileChange]:
+        return [FileChange(_target(), None)] if (_installed() or "").startswith(_SIGNATURE) else []
+
+    def check(self) -> Check:
+        present = _installed()
+        if present == _source():
+            return Check(True, "the extension is installed; a pi that was running before needs /reload")
+        if present is not None:
+            return Check(False, "the extension is out of date: run `turnwatch install pi`")
+        return Check(
+            False,
+            "`turnwatch install pi` would add cancel, compact and steer, each session's process, "
+            "failed compactions, open dialogs and the context window",
+        )
