@@ -40,10 +40,11 @@ class Feed:
         self.reader = reader
         self.stopping = threading.Event()
         self.finished = False  # a stream that does not reconnect has ended
-        self._connect, self._wake, self._reconnect = connect, wake, reconnect
+        self.ends = not reconnect
+        self._connect, self._wake = connect, wake
         self._writer: SpoolWriter | None = None
         self._state = ""  # UP, why it is down, or empty while connecting
-        self._following = False
+        self.following = False
         self._read_up_to = 0
         self._lock: int | None = None
         self._guard = threading.Condition()
@@ -78,12 +79,24 @@ class Feed:
 
     def state(self) -> str:
         """UP, why it is down, or empty while it connects for the first time."""
-        if not self._following:
+        if not self.following:
             return self._state
         try:
-            return (self.reader.folder / "state").read_text()
+            return (self.reader.folder / "state").read_text() or self._state
         except FileNotFoundError:
-            return ""
+            return self._state
+
+    def is_up(self) -> bool:
+        return self.state() == UP and not self.finished
+
+    def problem(self) -> str:
+        state = self.state()
+        return "" if state == UP else state
+
+    def give_up_waiting(self, cause: str) -> None:
+        with self._guard:
+            if not self.ends and not self.state():
+                self._state = cause
 
     def mark_read(self, offset: int) -> None:
         with self._guard:
@@ -109,7 +122,9 @@ class Feed:
             self._state = state
             if self._lock is not None:
                 try:
-                    (self.reader.folder / "state").write_text(state)
+                    draft = self.reader.folder / "state.new"
+                    draft.write_text(state)
+                    draft.replace(self.reader.folder / "state")
                 except OSError as error:
                     self._state = f"its spool cannot be written: {error}"
         self._wake(self.reader.name)
@@ -124,11 +139,11 @@ class Feed:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self._following = True
+            self.following = True
             self._wake(self.reader.name)
             fcntl.flock(lock, fcntl.LOCK_EX)
         with self._guard:
-            self._lock, self._following = lock, False
+            self._lock, self.following = lock, False
             if self.stopping.is_set():
                 raise Stopped
         self._set_state("")
@@ -139,7 +154,7 @@ class Feed:
             while not self.stopping.is_set():
                 began = time.monotonic()
                 self._connect_once()
-                if not self._reconnect:
+                if self.ends:
                     break
                 pause = 0.25 if time.monotonic() - began > LONGEST_PAUSE else min(pause * 2, LONGEST_PAUSE)
                 self.stopping.wait(pause)
@@ -158,7 +173,7 @@ class Feed:
                 self._take_lock()
             self._writer = SpoolWriter(self.reader.folder, self._wait_until_read)
             self._connect(self)
-            self._set_state("the connection closed" if self._reconnect else UP)
+            self._set_state(UP if self.ends else "the connection closed")
         except Exception as error:  # shown as this source's problem, and tried again
             logging.getLogger(__name__).debug("%s failed", self.reader.name, exc_info=True)
             self._set_state(mask(str(error) or type(error).__name__))

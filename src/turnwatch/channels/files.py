@@ -45,13 +45,17 @@ class FileReader:
             found = os.fstat(descriptor)
             stamp = _signature(found)
             compressed = os.pread(descriptor, 4, 0) == ZSTD_MAGIC
-            restart = bool(saved.offset) and (saved.stamp != stamp if compressed else _rewritten(saved, found, file))
+            restart = bool(saved.offset) and (
+                saved.stamp != stamp if compressed else _rewritten(saved, found, file)
+            )
             if restart:
                 saved = _Position()
             stream = _decompressed(file) if compressed else file
             try:
                 stream.seek(saved.offset)
-                for offsets, lines, end, discarding in split_lines(stream.read, saved.offset, saved.discarding):
+                for offsets, lines, end, discarding in split_lines(
+                    stream.read, saved.offset, saved.discarding
+                ):
                     guard = 0 if compressed else _guard(descriptor, end)
                     saved = _Position(end, found.st_ino, guard, discarding, stamp)
                     yield Batch(offsets, lines, [found.st_mtime] * len(lines), _text(saved), restart)
@@ -67,7 +71,11 @@ class FileReader:
             stream = _decompressed(file) if file.peek(4).startswith(ZSTD_MAGIC) else file
             stream.seek(place)
             line = bytearray()
-            while b"\n" not in line[-BATCH_BYTES:] and len(line) <= LONGEST_LINE and (data := stream.read(1 << 16)):
+            while (
+                b"\n" not in line[-BATCH_BYTES:]
+                and len(line) <= LONGEST_LINE
+                and (data := stream.read(1 << 16))
+            ):
                 line += data
             return bytes(line.partition(b"\n")[0]) or None
 
@@ -76,7 +84,9 @@ def _rewritten(saved: _Position, found: os.stat_result, file: BinaryIO) -> bool:
     if found.st_ino != saved.inode or found.st_size < saved.offset:
         return True
     size, modified, _ = saved.stamp.split(":")
-    changed_without_growing = int(size) == found.st_size == saved.offset and int(modified) != found.st_mtime_ns
+    changed_without_growing = (
+        int(size) == found.st_size == saved.offset and int(modified) != found.st_mtime_ns
+    )
     return changed_without_growing or _guard(file.fileno(), saved.offset) != saved.guard
 
 

@@ -39,7 +39,9 @@ def identify(pid: int) -> ProcessId | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else ProcessId(pid, str(process.create_time()))
+        return (
+            None if process.status() == psutil.STATUS_ZOMBIE else ProcessId(pid, str(process.create_time()))
+        )
     except psutil.Error:
         return None
 

@@ -27,7 +27,7 @@ class Reader(Protocol):
     def name(self) -> str: ...
 
     def signature(self) -> str:
-        """Cheap, and changes whenever there may be something new."""
+        """Cheap, and changes whenever there may be something new. Starts `size:mtime in ns`, if it has one."""
 
     def read(self, position: str) -> Iterator[Batch]:
         """At least one batch. An empty position is the start."""

@@ -55,7 +55,9 @@ class SpoolWriter:
             self._append(b"\n")
 
     def _open(self, start: int) -> None:
-        self._descriptor = os.open(_segment(self._folder, start), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._descriptor = os.open(
+            _segment(self._folder, start), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+        )
         self._start, self._size = start, os.fstat(self._descriptor).st_size
 
     def _append(self, data: bytes) -> None:

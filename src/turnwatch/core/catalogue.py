@@ -30,7 +30,7 @@ _CODES = (
          "Prompt again, or try another model."),
     Code("llm.truncated", "never", "The reply was cut off at the output limit",
          "Raise the output limit, or ask for less at once."),
-    Code("llm.request_too_large", "never", "The request, or a file in it, is larger than the provider accepts (HTTP 413)",
+    Code("llm.request_too_large", "never", "The request, or a file in it, is too large for the provider",
          "Remove large images or files, or compact."),
     Code("llm.quota", "never", "The credit or quota is used up",
          "Add credit, wait for the quota to reset, or switch keys."),

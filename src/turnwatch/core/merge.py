@@ -15,12 +15,12 @@ from turnwatch.core.text import one_line
 from turnwatch.core.view import Compaction, Counts, OpenCall, SessionKey, SteerNote, View
 
 SLACK = 2.0  # two sources stamp the same moment up to this many seconds apart
-_RANK = {"record": 2, "stream": 1, "notes": 0}
+RANK = {"record": 2, "stream": 1, "notes": 0}
 T = TypeVar("T")
 
 
 def leading_first(sightings: Iterable[Sighting]) -> list[Sighting]:
-    return sorted(sightings, key=lambda s: (_RANK[s.view.role], s.view.updated, s.id), reverse=True)
+    return sorted(sightings, key=lambda s: (RANK[s.view.role], s.view.updated, s.id), reverse=True)
 
 
 def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: float) -> Session:

@@ -73,6 +73,7 @@ class Session(msgspec.Struct, kw_only=True):
     reply: str = ""
     calls: list[OpenCall] = []
     pending: RequestOpened | None = None
+    waits_with: SessionKey | None = None  # a sub-agent that waits for a person, and holds this one up
     failure: Failure | None = None  # being retried, or the one that ended the last turn
     retries: int = 0
     retrying_since: float = 0.0

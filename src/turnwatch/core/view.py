@@ -110,6 +110,7 @@ class View(msgspec.Struct, omit_defaults=True):
 
     failure: Failure | None = None  # the latest, until the agent gets past it
     failure_place: tuple[int, int] = (0, 0)  # its turn and its place among the events
+    last_fatal: Failure | None = None
     unkeyed_failures: int = 0
     retries: int = 0  # in a row
     retrying_since: float = 0.0

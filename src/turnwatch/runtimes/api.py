@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from turnwatch.core.actions import Order
+from turnwatch.core.actions import Order, Receipt
 from turnwatch.core.events import Action, Event, Role
 from turnwatch.core.session import Session, Status
 from turnwatch.core.view import SessionKey
@@ -119,8 +119,9 @@ class Refused(Exception):
 class Control:
     via: str  # for the receipt, such as "daemon socket"
     # Delivers the order and returns without waiting for its effect. Raises `Refused` if it did nothing, and
-    # anything else if it failed. It may return events that only it learned, such as a steer being queued.
-    send: Callable[[Order, Session], Sequence[Event] | None]
+    # anything else if it failed. It may return events that only it learned, such as a steer being queued,
+    # or, where another monitor carried the order out, that monitor's receipt.
+    send: Callable[[Order, Session], Sequence[Event] | Receipt | None]
     warning: str = ""  # the consequences, for the dialog: "This also interrupts the running turn."
     last_resort: bool = False  # any other route is preferred
 

@@ -24,7 +24,9 @@ class Native(Runtime):
         count = sum(1 for _ in spool_folder().glob("*.jsonl"))
         yield Check(True, f"{count} spool files in {spool_folder()}")
         if not count:
-            yield Check(False, "to watch and control an agent of your own, use turnwatch.emit or the Rust bridge")
+            yield Check(
+                False, "to watch and control an agent of your own, use turnwatch.emit or the Rust bridge"
+            )
 
 
 RUNTIME = Native()

@@ -42,7 +42,9 @@ def presence_of(session: Session) -> Presence | None:
                 answers_request = session.pending is None or session.pending.request in view.requests
                 if action in agent.actions and (answers_request or action not in ("approve", "deny")):
                     send = partial(send_order, agent.socket, view)
-                    controls.setdefault(action, Control("agent's socket", send, agent.warnings.get(action, "")))
+                    controls.setdefault(
+                        action, Control("agent's socket", send, agent.warnings.get(action, ""))
+                    )
         if agent.pid and agent.pid_start and not session.parent:
             controls["terminate"] = terminate(ProcessId(agent.pid, agent.pid_start))
     if alive is None and not controls:
@@ -63,7 +65,9 @@ def _is_own_file(sighting: Sighting) -> bool:
     try:
         return os.stat(sighting.source).st_uid == os.getuid()
     except OSError:
-        return not os.path.isabs(sighting.source) or not os.path.lexists(sighting.source)  # a pipe, or deleted
+        return not os.path.isabs(sighting.source) or not os.path.lexists(
+            sighting.source
+        )  # a pipe, or deleted
 
 
 def is_own_socket(path: str) -> bool:

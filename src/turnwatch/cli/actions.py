@@ -1,0 +1,188 @@
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnwatch.cli.common import Unusable, caught_up, json_option, session_key, source_options, warn
+from turnwatch.core.text import one_line
+
+if TYPE_CHECKING:
+    from turnwatch.core.actions import Order, Receipt
+    from turnwatch.core.events import Action
+    from turnwatch.core.session import Session
+    from turnwatch.monitor.engine import Monitor
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    from turnwatch.core.moments import parse_duration
+
+    try:
+        return None if text is None else parse_duration(f"{text}s" if text[-1:].isdigit() else text)
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} is not a duration: try 30, 90s or 5m") from error
+
+
+def _command(action: "Action", summary: str, bulk: bool = False) -> click.Command:
+    def run(**options: Any) -> None:
+        _carry_out(action, **options)
+
+    parameters = [
+        click.argument("session", required=not bulk),
+        *([click.argument("text")] if action == "steer" else []),
+        *(
+            [click.option("--stuck", is_flag=True, help="Every stuck session, in place of SESSION.")]
+            if bulk
+            else []
+        ),
+        click.option("-y", "--yes", is_flag=True, help="Do not ask."),
+        click.option("--dry-run", is_flag=True, help="Say what would be done, and do nothing."),
+        click.option("--turn", metavar="ID", help="Refuse unless this turn is running."),
+        click.option("--request", metavar="ID", help="Refuse unless this request is waiting."),
+        click.option(
+            "--timeout", metavar="SECONDS", callback=_seconds, help="How long to wait for confirmation."
+        ),
+        click.option("--read-only", is_flag=True, hidden=True),
+        source_options,
+        json_option,
+    ]
+    for parameter in reversed(parameters):
+        run = parameter(run)
+    return click.command(action, help=summary)(run)
+
+
+cancel = _command("cancel", "End the running turn, and keep the session.", bulk=True)
+compact = _command("compact", "Shrink a session's context.", bulk=True)
+steer = _command("steer", "Send a message into the running turn.")
+approve = _command("approve", "Allow what a session is waiting to do.")
+deny = _command("deny", "Refuse what a session is waiting to do.")
+terminate = _command("terminate", "End a session's whole process.")
+
+
+def _carry_out(
+    action: "Action",
+    session: str | None,
+    yes: bool,
+    dry_run: bool,
+    turn: str | None,
+    request: str | None,
+    timeout: float | None,
+    read_only: bool,
+    sources: Sequence[str],
+    via: Sequence[str],
+    local: bool,
+    as_json: bool,
+    text: str = "",
+    stuck: bool = False,
+) -> None:
+    from msgspec.structs import replace
+
+    from turnwatch.core.actions import order_for
+
+    if stuck == (session is not None):
+        raise Unusable("give either a SESSION or --stuck")
+    if stuck and (turn or request):
+        raise Unusable("--turn and --request belong to one session, not to --stuck")
+    if turn == "" or request == "":
+        raise Unusable("--turn and --request need an id")
+    with caught_up(sources, via, local, read_only) as monitor:
+        targets = _stuck(monitor) if session is None else [monitor.refresh(session_key(monitor, session))[0]]
+        orders = []
+        for target in filter(None, targets):
+            order = order_for(action, target, text, timeout)
+            orders.append((replace(order, turn=turn or order.turn, request=request or order.request), target))
+        if not orders:
+            warn("no session is stuck")
+        receipts = _ask_and_act(monitor, orders, yes, dry_run, as_json)
+        for receipt in receipts:
+            _print(receipt, as_json)
+        sys.stdout.flush()
+    if any(receipt.outcome != "confirmed" for receipt in receipts):
+        raise SystemExit(1)
+
+
+def _stuck(monitor: "Monitor") -> "list[Session | None]":
+    """A finding of a sub-agent is cured on the sub-agent where that is possible, and else on its parent."""
+    snapshot = monitor.snapshot
+    controllable = {session.key for session in snapshot.sessions if session.can}
+    return [
+        session
+        for session in snapshot.sessions
+        if session.state not in ("ended", "idle", "failed")
+        and (session.key in controllable or not (session.parent_key and snapshot.session(session.parent_key)))
+        and any(not finding.snoozed and finding.source not in controllable for finding in session.findings)
+    ]
+
+
+def _ask_and_act(
+    monitor: "Monitor", orders: "Sequence[tuple[Order, Session]]", yes: bool, dry_run: bool, as_json: bool
+) -> "list[Receipt]":
+    from concurrent.futures import ThreadPoolExecutor
+
+    from turnwatch.core.actions import Receipt
+    from turnwatch.monitor.acting import act, consequences, refuse, route
+    from turnwatch.runtimes.api import Refused
+
+    receipts, possible, question = [], [], []
+    for order, session in orders:
+        try:
+            control = route(order, session, monitor.presence(order.key), monitor.read_only)
+        except Refused as refusal:
+            unsaved = Receipt(order.action, order.key, "refused", str(refusal))
+            receipts.append(unsaved if dry_run else refuse(monitor, order, str(refusal)))
+            continue
+        possible.append(order)
+        evidence = next((finding.evidence for finding in session.findings), session.activity)
+        question.append(
+            f"{order.action} {one_line(session.name, 40)} ({session.key.runtime} {session.id}): {evidence}"
+        )
+        question += (f"  {line}" for line in consequences(order, session, control))
+        if dry_run:
+            _print_plan(order, session, control.via, evidence, as_json)
+    if dry_run or not possible:
+        return receipts
+    if not yes and (reason := _decline(question)):
+        return receipts + [refuse(monitor, order, reason) for order in possible]
+    monitor.start()
+    with ThreadPoolExecutor(min(len(possible), 64)) as pool:
+        try:
+            return receipts + list(pool.map(lambda order: act(monitor, order), possible))
+        finally:
+            monitor.closing.set()  # on Ctrl-C, stop waiting for confirmations
+
+
+def _decline(question: Sequence[str]) -> str | None:
+    if not sys.stdin.isatty():
+        return "there is no terminal to ask on: pass --yes"
+    for line in question:
+        click.echo("  " * line.startswith(" ") + one_line(line, 1000), err=True)
+    return None if click.confirm("Go ahead?", default=False, err=True) else "the operator said no"
+
+
+def _print_plan(order: "Order", session: "Session", via: str, evidence: str, as_json: bool) -> None:
+    from turnwatch.monitor.export import json_line
+
+    if as_json:
+        plan = {
+            "action": order.action,
+            "session": session.id,
+            "via": via,
+            "outcome": None,
+            "detail": evidence,
+        }
+        sys.stdout.write(json_line(plan | {"dry_run": True}))
+    else:
+        click.echo(one_line(f"would {order.action} {session.id} through {via}: {evidence}", 1000))
+
+
+def _print(receipt: "Receipt", as_json: bool) -> None:
+    from turnwatch.monitor.export import json_line
+    from turnwatch.monitor.objects import receipt_object
+
+    if as_json:
+        sys.stdout.write(json_line(receipt_object(receipt)))
+    else:
+        via = f" (through {receipt.via})" if receipt.via else ""
+        click.echo(
+            one_line(f"{receipt.action} {receipt.key.id}: {receipt.outcome}: {receipt.detail}{via}", 1000)
+        )

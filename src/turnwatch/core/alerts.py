@@ -1,0 +1,68 @@
+"""Deciding when to notify: once for each episode, and never for what was so before the monitor started."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from turnwatch.core.session import Session
+from turnwatch.core.text import one_line
+from turnwatch.core.view import SessionKey
+
+AlertKind = Literal["finding", "waiting", "fatal", "finished"]
+REMEMBERED = 32  # episodes for each session
+
+
+class Alert(NamedTuple):
+    kind: AlertKind
+    session: Session
+    text: str
+    since: float
+    reason: str  # the finding's kind, the error's code, or the request's id
+
+
+class Alerter:
+    def __init__(self, started: float) -> None:
+        self._started = started
+        self._told: dict[SessionKey, dict[tuple[object, ...], None]] = {}
+
+    def step(self, sessions: Sequence[Session]) -> list[Alert]:
+        """The episodes that have begun since the last step. Give it every session, each time."""
+        alerts = []
+        previous, self._told = self._told, {}
+        for session in sessions:
+            first_sight = session.key not in previous
+            if first_sight and session.state == "unknown":
+                continue  # it may still be loading, and its present is then no news
+            told = self._told[session.key] = previous.get(session.key, {})
+            for episode, alert in _episodes(session):
+                if episode in told:
+                    continue
+                told[episode] = None
+                # A finding begins long after its cause did, so it is old only if it was there at first sight.
+                if alert.since >= self._started or (alert.kind == "finding" and not first_sight):
+                    alerts.append(alert)
+            while len(told) > REMEMBERED:
+                del told[next(iter(told))]
+        return alerts
+
+
+def _episodes(session: Session) -> Iterator[tuple[tuple[object, ...], Alert]]:
+    for finding in session.findings:
+        if not finding.snoozed and finding.source is None:
+            yield (
+                (finding.kind, finding.since),
+                Alert("finding", session, finding.evidence, finding.since, finding.kind),
+            )
+    if session.state == "waiting" and session.waits_with is None:
+        request = session.pending.request if session.pending else ""
+        # Two sources may name one wait differently, so it is told by the work done before it.
+        answered = max((sighting.view.resumed for sighting in session.sightings), default=0.0)
+        episode = ("waiting", session.turn, session.counts.tool_calls - len(session.calls), answered)
+        yield episode, Alert("waiting", session, session.activity, session.since, request)
+    for index, sighting in enumerate(session.sightings):
+        failure = sighting.view.last_fatal
+        if failure and (index == 0 or failure.extra):
+            text = one_line(f"{failure.code} {failure.message}")
+            yield ("fatal", failure.key), Alert("fatal", session, text, failure.time, failure.code)
+    if session.last_turn == "completed" and session.turn_ended and not session.parent:
+        alert = Alert("finished", session, one_line(session.reply) or "finished", session.turn_ended, "")
+        yield ("finished", session.counts.prompts), alert

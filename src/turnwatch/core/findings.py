@@ -1,0 +1,201 @@
+"""The rules that say a session is stuck, and why. A false alarm costs as much as a miss."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core.events import Action
+from turnwatch.core.session import BUSY, RECENT, Finding, Session
+from turnwatch.core.text import age, one_line
+
+LONGEST_CYCLE = 4
+STEER_GRACE = 5.0  # a steer that just missed its turn often starts the next one
+
+
+class Thresholds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Floats are seconds."""
+
+    hung_tool: float = 300.0
+    silent_model: float = 180.0
+    silent_compaction: float = 600.0
+    retries: int = 5
+    retry_delay: float = 300.0
+    loop_repeats: int = 5
+    compactions: int = 3
+    compactions_within: float = 600.0
+    compaction_failures: int = 2
+
+
+class Clock(NamedTuple):
+    now: float
+    awake_since: float = 0.0  # silence before a sleep, a clock jump or a lost link proves nothing
+
+
+def diagnose(
+    session: Session, children: Sequence[Session], clock: Clock, limits: Thresholds
+) -> list[Finding]:
+    """`children` are the session's sub-agents, already diagnosed."""
+    if clock.now - session.updated > RECENT and not session.alive:
+        return []
+    if session.alive is False:
+        return list(_abandoned(session, clock))
+    if session.state == "unknown":
+        return []
+    findings: list[Finding] = []
+    if session.state != "waiting":
+        findings += _retry_storm(session, clock, limits)
+        findings += _compaction_loop(session, clock, limits)
+        findings += _tool_loop(session, limits)
+        findings += _silence(session, children, clock, limits)
+        findings += _stranded_steer(session, clock)
+    for child in children:
+        findings += (
+            replace(
+                finding,
+                evidence=f"{one_line(child.name, 30)}: {finding.evidence}",
+                source=finding.source or child.key,
+            )
+            for finding in child.findings
+            if finding.kind != "abandoned"
+        )
+    return findings
+
+
+def _abandoned(session: Session, clock: Clock) -> Iterator[Finding]:
+    if session.turn and not session.parent:
+        evidence = f"its process is gone, with a turn open; last event {age(clock.now - session.updated)} ago"
+        yield Finding(
+            "abandoned", evidence, session.turn_started, "Start the agent again and resume the session."
+        )
+
+
+def _silence(
+    session: Session, children: Sequence[Session], clock: Clock, limits: Thresholds
+) -> Iterator[Finding]:
+    def quiet(since: float) -> float:
+        return clock.now - max(since, session.resumed, clock.awake_since)
+
+    # A busy sub-agent answers for itself: if it hangs, its own finding shows on this row.
+    busy_children = [child for child in children if child.state in BUSY]
+    if session.state == "compacting":
+        if quiet(session.updated) >= limits.silent_compaction:
+            evidence = f"compacting, with no event for {age(quiet(session.updated))}"
+            yield Finding("silent_model", evidence, session.updated, "Cancel, then compact again.", "cancel")
+    elif session.calls:
+        hung = [
+            call
+            for call in session.calls
+            if not any(child.parent_call in ("", call.id) for child in busy_children)
+            and quiet(
+                max([call.last_output, *(c.updated for c in children if c.parent_call in ("", call.id))])
+            )
+            >= limits.hung_tool
+        ]
+        if hung:
+            shown = ", ".join(
+                f"`{one_line(c.summary or c.tool, 60)}` open {age(clock.now - c.started)}" for c in hung[:3]
+            )
+            more = f" and {len(hung) - 3} more" if len(hung) > 3 else ""
+            evidence = f"{shown}{more}, no output{_caveat(session, ('approvals', 'tool output'))}"
+            advice = "Cancel the turn, or snooze this if the command is just quiet."
+            yield Finding("hung_tool", evidence, hung[0].started, advice, "cancel")
+    elif session.turn and not busy_children:
+        next_try = session.failure.retry_at if session.failure and session.retries else None
+        last = max([session.updated, next_try or 0, *(child.updated for child in children)])
+        if quiet(last) >= limits.silent_model:
+            evidence = f"no event for {age(quiet(last))}, and no call open{_caveat(session, ('retries', 'approvals'))}"
+            yield Finding(
+                "silent_model", evidence, session.updated, "Cancel the turn and prompt again.", "cancel"
+            )
+
+
+def _caveat(session: Session, facts: Sequence[str]) -> str:
+    hidden = [fact for fact in facts if fact in session.blind]
+    return f" (its source hides {' and '.join(hidden)})" if hidden else ""
+
+
+def _retry_storm(session: Session, clock: Clock, limits: Thresholds) -> Iterator[Finding]:
+    failure = session.failure
+    if not session.retries or failure is None:
+        return
+    far = failure.retry_at is not None and failure.retry_at - failure.time > limits.retry_delay
+    if far or session.retries >= limits.retries:
+        status = f" ({failure.http_status})" if failure.http_status else ""
+        wait = (failure.retry_at or 0) - clock.now
+        evidence = f"{failure.code}{status}, retry {session.retries}" + (
+            f", next try in {age(wait)}" if wait > 0 else ""
+        )
+        yield Finding(
+            "retry_storm", evidence, session.retrying_since, "Cancel, and mend the cause first.", "cancel"
+        )
+
+
+def _tool_loop(session: Session, limits: Thresholds) -> Iterator[Finding]:
+    if not session.turn or not session.sightings:
+        return
+    view = session.sightings[0].view
+    results = view.call_results
+    for length in range(1, LONGEST_CYCLE + 1):
+        if results[-length * limits.loop_repeats :] == results[-length:] * limits.loop_repeats != []:
+            call = f"`{one_line(view.last_call, 60)}`"
+            what = call if length == 1 else f"a cycle of {length} calls, with {call},"
+            evidence = f"{what} gave the same results {limits.loop_repeats} or more times running"
+            yield Finding(
+                "tool_loop", evidence, session.turn_started, "Steer it another way, or cancel.", "steer"
+            )
+            return
+
+
+def _compaction_loop(session: Session, clock: Clock, limits: Thresholds) -> Iterator[Finding]:
+    advice = "Compacting again will not help: cancel, and go on in a new session or with a larger window."
+    cure: Action | None = "cancel" if session.state in BUSY else None
+    ended = [c for c in session.compactions if c.outcome in ("ok", "failed")]
+    failures = ended[-limits.compaction_failures :]
+    if len(failures) == limits.compaction_failures and all(c.outcome == "failed" for c in failures):
+        got_past = session.turn_started > (failures[-1].ended or 0) and session.last_turn == "completed"
+        if not got_past:
+            evidence = f"{len(failures)} compactions failed in a row ({failures[-1].code})"
+            yield Finding("compaction_loop", evidence, session.turn_started, advice, cure)
+            return
+    automatic = [
+        c
+        for c in session.compactions
+        if c.trigger != "manual" and clock.now - c.started <= limits.compactions_within
+    ]
+    if session.state in BUSY and len(automatic) >= limits.compactions:
+        older_ones_forgotten = automatic[0] is session.compactions[0] and automatic[0].number > 1
+        count = f"{len(automatic)} or more" if older_ones_forgotten else len(automatic)
+        evidence = f"{count} automatic compactions in {age(clock.now - automatic[0].started)}"
+        yield Finding("compaction_loop", evidence, session.turn_started, advice, "cancel")
+
+
+def _stranded_steer(session: Session, clock: Clock) -> Iterator[Finding]:
+    for steer in reversed(session.steers):
+        # Once a person has prompted again, an older steer no longer calls for them.
+        if steer.status == "stranded" and steer.sent >= session.turn_started:
+            if clock.now - max(session.updated, steer.sent) >= STEER_GRACE:
+                evidence = f'"{one_line(steer.text, 60)}" was never delivered, and the agent is idle'
+                yield Finding("stranded_steer", evidence, steer.sent, "Send it again as a prompt.", "steer")
+            return
+
+
+class SharedCause(NamedTuple):
+    code: str
+    sessions: int
+    since: float
+
+
+def shared_causes(sessions: Sequence[Session], now: float) -> list[SharedCause]:
+    """Errors that hold up several sessions at once, the widest first."""
+    starts: dict[str, list[float]] = {}
+    for session in sessions:
+        failure = session.failure
+        if failure and failure.code != "unknown":
+            if session.state == "retrying":
+                starts.setdefault(failure.code, []).append(session.retrying_since)
+            elif session.state == "failed" and now - failure.time < 3600:
+                starts.setdefault(failure.code, []).append(failure.time)
+    causes = [SharedCause(code, len(times), min(times)) for code, times in starts.items() if len(times) > 1]
+    return sorted(causes, key=lambda cause: -cause.sessions)

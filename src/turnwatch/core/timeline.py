@@ -1,0 +1,156 @@
+"""A turn's stored events as rows to read: each start paired with its end."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from turnwatch.core import events as ev
+from turnwatch.core.fold import same_text
+from turnwatch.core.merge import SLACK
+from turnwatch.core.text import duration, tokens
+
+ItemKind = Literal["prompt", "reply", "call", "steer", "request", "compaction", "error", "notice", "end"]
+
+
+class Placed(NamedTuple):
+    """A stored event, and where to find it and its whole record again."""
+
+    event: ev.Event
+    view: int
+    place: int  # among the view's events
+    source: str
+    offset: int
+
+
+class Item(msgspec.Struct):
+    kind: ItemKind
+    time: float
+    status: str  # an outcome or a steer's status; "running", "waiting", "fatal", "retry"; or empty
+    name: str  # the tool, the error's code, or the compaction's trigger
+    text: str
+    parts: list[Placed]
+    ended: float | None = None
+
+
+def adds_to_record(event: ev.Event) -> bool:
+    """Whether an event of a view that does not lead belongs beside those of the one that does."""
+    if isinstance(event, ev.Failure | ev.CompactionEnded):
+        return event.extra or (
+            isinstance(event, ev.CompactionEnded) and event.outcome not in ("ok", "failed")
+        )
+    if isinstance(event, ev.Steer):
+        return event.status != "delivered"
+    return isinstance(event, ev.RequestOpened | ev.RequestClosed | ev.CompactionStarted | ev.Notice)
+
+
+def interleave(lead: Iterable[Placed], others: Iterable[Placed]) -> list[Placed]:
+    """By time, but the leading view keeps its own order, which its clock may not show."""
+    waiting = sorted(
+        (placed for placed in others if adds_to_record(placed.event)), key=lambda p: p.event.time
+    )
+    waiting.reverse()
+    merged = []
+    for placed in lead:
+        # A live source hears of an event a moment after the record stamps it: keep causes before their ends.
+        closing = isinstance(placed.event, ev.TurnEnded | ev.CompactionEnded) or getattr(
+            placed.event, "fatal", False
+        )
+        while waiting and waiting[-1].event.time < placed.event.time + (SLACK / 8 if closing else 0):
+            merged.append(waiting.pop())
+        merged.append(placed)
+    return merged + waiting[::-1]
+
+
+class _Pairing:
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self._open: dict[tuple[ItemKind, str], Item] = {}
+        self._compaction: Item | None = None
+        self._steers: list[Item] = []
+
+    def _add(self, placed: Placed, kind: ItemKind, status: str, name: str, text: str, key: str = "") -> Item:
+        item = self._open.get((kind, key)) if key else None
+        if item is None:
+            item = Item(kind, placed.event.time, status, name, text, [])
+            self.items.append(item)
+            if key:
+                self._open[kind, key] = item
+        item.status, item.name, item.text = status, name or item.name, text or item.text
+        item.parts.append(placed)
+        return item
+
+    def take(self, placed: Placed) -> None:
+        match event := placed.event:
+            case ev.CallStarted():
+                self._add(placed, "call", "running", event.tool, event.summary, event.call)
+            case ev.CallEnded():
+                self._add(placed, "call", event.outcome, event.tool, "", event.call).ended = event.time
+            case ev.Reply():
+                self._add(placed, "reply", "", "", event.text)
+            case ev.Prompt():
+                self._add(placed, "prompt", "", "", event.text)
+            case ev.Notice():
+                if not (self.items and self.items[-1].kind == "notice" and self.items[-1].text == event.text):
+                    self._add(placed, "notice", "", "", event.text)
+            case ev.Failure():
+                status = "fatal" if event.fatal else "failed" if event.attempt is None else "retry"
+                self._add(placed, "error", status, event.code, _failure_text(event), event.key)
+            case ev.RequestOpened():
+                self._add(placed, "request", "waiting", event.kind, event.text, event.request)
+            case ev.RequestClosed():
+                self._add(
+                    placed, "request", event.answer or "answered", "", "", event.request
+                ).ended = event.time
+            case ev.Steer():
+                self._steer(placed, event)
+            case ev.CompactionStarted() | ev.CompactionEnded():
+                self._compact(placed, event)
+            case ev.TurnEnded():
+                for item in self._open.values():
+                    if item.status == "waiting":
+                        item.status, item.ended = "unanswered", event.time
+                self._add(placed, "end", event.outcome, "", "")
+
+    def _steer(self, placed: Placed, event: ev.Steer) -> None:
+        for item in self._steers:
+            told_by_another = item.parts[0].view != placed.view and abs(item.time - event.time) <= SLACK
+            if same_text(item.text, event.text) and (
+                told_by_another or item.status == "queued" != event.status
+            ):
+                if event.status != "queued":
+                    item.status, item.ended = event.status, event.time
+                item.parts.append(placed)
+                return
+        self._steers.append(self._add(placed, "steer", event.status, "", event.text))
+
+    def _compact(self, placed: Placed, event: ev.CompactionStarted | ev.CompactionEnded) -> None:
+        item = self._compaction
+        told_by_another = (
+            item and item.ended and item.parts[-1].view != placed.view and event.time - item.ended <= SLACK
+        )
+        if item and (item.ended is None or (told_by_another and isinstance(event, ev.CompactionEnded))):
+            item.parts.append(placed)
+            item.name = "overflow" if event.trigger == "overflow" else item.name or event.trigger
+        else:
+            item = self._compaction = self._add(placed, "compaction", "running", event.trigger, "")
+        if isinstance(event, ev.CompactionEnded):
+            item.status, item.ended = event.outcome, event.time
+            item.time = min(item.time, event.started or item.time)
+            if event.outcome == "ok" and (event.tokens_before or event.tokens_after):
+                sizes = (event.tokens_before, event.tokens_after)
+                item.text = " → ".join("?" if size is None else tokens(size) for size in sizes)
+
+
+def _failure_text(failure: ev.Failure) -> str:
+    if failure.attempt is None:
+        return failure.message
+    delay = f", after {duration(failure.retry_at - failure.time)}" if failure.retry_at else ""
+    return f"retry {failure.attempt}{delay}: {failure.message}"
+
+
+def pair(events: Iterable[Placed]) -> list[Item]:
+    pairing = _Pairing()
+    for placed in events:
+        pairing.take(placed)
+    return pairing.items

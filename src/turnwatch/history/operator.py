@@ -1,0 +1,41 @@
+"""What the operator did: actions with their receipts, snoozed findings, and sessions seen."""
+
+from typing import NamedTuple
+
+from turnwatch.core.actions import Receipt
+from turnwatch.core.secrets import mask
+from turnwatch.core.view import SessionKey
+from turnwatch.history.store import History
+
+SEEN = "seen"
+
+
+class Mark(NamedTuple):
+    since: float  # the episode that is snoozed, or when the session was seen
+    until: float = 0.0
+
+
+def save_receipt(history: History, receipt: Receipt, replacing: int | None = None) -> int | None:
+    outcome = (receipt.action, receipt.outcome, mask(receipt.detail), receipt.via, mask(receipt.text))
+    with history.transaction() as db:
+        row = (replacing, *receipt.key, receipt.time, *outcome)
+        return db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+
+
+def receipts(history: History, key: SessionKey) -> list[Receipt]:
+    rows = history.db.execute(
+        "SELECT action, outcome, detail, via, time, text FROM receipts"
+        " WHERE host = ? AND runtime = ? AND session = ? ORDER BY id",
+        key,
+    )
+    return [Receipt(action, key, *rest) for action, *rest in rows]
+
+
+def save_mark(history: History, key: SessionKey, name: str, mark: Mark) -> None:
+    with history.transaction() as db:
+        db.execute("REPLACE INTO marks VALUES (?, ?, ?, ?, ?, ?)", (*key, name, *mark))
+
+
+def marks(history: History, since: float) -> dict[tuple[SessionKey, str], Mark]:
+    rows = history.db.execute("SELECT * FROM marks WHERE max(since, until) >= ?", (since,))
+    return {(SessionKey(*row[:3]), row[3]): Mark(*row[4:]) for row in rows}

@@ -1,0 +1,89 @@
+"""The tables. Released versions must keep opening: change them only by adding a migration."""
+
+APPLICATION_ID = 0x54574348  # "TWCH"
+
+_FIRST = """
+CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+INSERT INTO meta VALUES ('revision', 0),
+    ('created', strftime('%s', 'now') + 0), ('identity', lower(hex(randomblob(8))));
+
+-- `token` changes with every write, so a writer can tell that another got there first.
+-- `generation` rises when the source is read again from its start. `signature` is empty until it is read to its end.
+CREATE TABLE sources (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, format TEXT NOT NULL, version INTEGER NOT NULL,
+    token INTEGER NOT NULL, generation INTEGER NOT NULL, signature TEXT NOT NULL, position TEXT NOT NULL,
+    state BLOB NOT NULL
+);
+
+-- What one source has shown of one session. `state` is a core.view.View as JSON.
+CREATE TABLE views (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, source INTEGER NOT NULL REFERENCES sources, handle TEXT NOT NULL,
+    host TEXT NOT NULL, runtime TEXT NOT NULL, session TEXT NOT NULL, parent TEXT NOT NULL, rank INTEGER NOT NULL,
+    generation INTEGER NOT NULL, revision INTEGER NOT NULL, updated REAL NOT NULL, state BLOB NOT NULL,
+    UNIQUE (source, handle)
+);
+CREATE INDEX views_by_session ON views (session);
+CREATE INDEX views_by_revision ON views (revision);
+CREATE INDEX views_by_time ON views (updated);
+
+CREATE TABLE turns (
+    view INTEGER NOT NULL, number INTEGER NOT NULL, state BLOB NOT NULL, PRIMARY KEY (view, number)
+) WITHOUT ROWID;
+
+CREATE TABLE compactions (
+    view INTEGER NOT NULL, number INTEGER NOT NULL, state BLOB NOT NULL, PRIMARY KEY (view, number)
+) WITHOUT ROWID;
+
+-- Runs of consecutive events of one turn, as a JSON list of [offset in the source, event with previews].
+-- Ids only rise, so they serve as a cursor for following.
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, view INTEGER NOT NULL, turn INTEGER NOT NULL, first INTEGER NOT NULL,
+    time REAL NOT NULL, entries BLOB NOT NULL
+);
+CREATE INDEX events_by_turn ON events (view, turn, first, time);
+
+-- `hidden` marks the copy of an error that a view of higher rank tells under another key.
+CREATE TABLE errors (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, host TEXT NOT NULL, runtime TEXT NOT NULL, session TEXT NOT NULL,
+    key TEXT NOT NULL, time REAL NOT NULL, code TEXT NOT NULL, native_code TEXT, http_status INTEGER,
+    retry TEXT NOT NULL, fatal INTEGER NOT NULL, inferred INTEGER NOT NULL, tool TEXT, project TEXT NOT NULL,
+    rank INTEGER NOT NULL, hidden INTEGER NOT NULL, message TEXT NOT NULL,
+    UNIQUE (session, key, runtime, host)
+);
+CREATE INDEX errors_by_time ON errors (time, hidden, code, fatal, runtime, http_status, tool, project, host, session);
+CREATE INDEX errors_by_code ON errors (code, time, hidden, fatal);
+
+-- Where each view saw an error. `lead_up` is filled when the events before it are about to be deleted.
+CREATE TABLE error_places (
+    view INTEGER NOT NULL, error INTEGER NOT NULL, turn INTEGER NOT NULL, place INTEGER NOT NULL,
+    record BLOB NOT NULL, lead_up BLOB, UNIQUE (view, error)
+);
+CREATE INDEX error_places_by_error ON error_places (error);
+
+CREATE VIRTUAL TABLE error_words USING fts5 (message, content = errors, content_rowid = id, columnsize = 0);
+CREATE TRIGGER error_added AFTER INSERT ON errors BEGIN
+    INSERT INTO error_words (rowid, message) VALUES (new.id, new.message);
+END;
+CREATE TRIGGER error_removed AFTER DELETE ON errors BEGIN
+    INSERT INTO error_words (error_words, rowid, message) VALUES ('delete', old.id, old.message);
+END;
+CREATE TRIGGER error_reworded AFTER UPDATE OF message ON errors WHEN old.message != new.message BEGIN
+    INSERT INTO error_words (error_words, rowid, message) VALUES ('delete', old.id, old.message);
+    INSERT INTO error_words (rowid, message) VALUES (new.id, new.message);
+END;
+
+CREATE TABLE receipts (
+    id INTEGER PRIMARY KEY, host TEXT NOT NULL, runtime TEXT NOT NULL, session TEXT NOT NULL, time REAL NOT NULL,
+    action TEXT NOT NULL, outcome TEXT NOT NULL, detail TEXT NOT NULL, via TEXT, text TEXT NOT NULL
+);
+CREATE INDEX receipts_by_session ON receipts (session);
+
+-- The operator's marks on a session: when it was last `seen`, and findings snoozed (`name` is the kind).
+CREATE TABLE marks (
+    host TEXT NOT NULL, runtime TEXT NOT NULL, session TEXT NOT NULL, name TEXT NOT NULL,
+    since REAL NOT NULL, until REAL NOT NULL, PRIMARY KEY (host, runtime, session, name)
+) WITHOUT ROWID;
+"""
+
+MIGRATIONS = (_FIRST,)  # entry n takes a history from version n to n + 1
+VERSION = len(MIGRATIONS)

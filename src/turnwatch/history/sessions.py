@@ -1,0 +1,78 @@
+"""Finding the stored views of sessions."""
+
+import json
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from turnwatch.core.session import Sighting
+from turnwatch.core.view import SessionKey, View
+from turnwatch.history.store import History, storable
+
+Scope = Collection[str] | None  # the names of the sources that the user gave; None for all of history
+
+_decode_view = msgspec.json.Decoder(View).decode
+_VIEWS = "views JOIN sources ON sources.id = views.source"
+
+
+def scope_condition(scope: Scope) -> tuple[str, list[str]]:
+    """On `views JOIN sources`. A given source shows only the sessions that it holds now."""
+    if scope is None:
+        return "1", []
+    names = json.dumps([storable(name) for name in scope])
+    return "views.generation = sources.generation AND sources.name IN (SELECT value FROM json_each(?))", [
+        names
+    ]
+
+
+def _keys(history: History, scope: Scope, condition: str, *values: object) -> Iterator[SessionKey]:
+    in_scope, names = scope_condition(scope)
+    rows = history.db.execute(
+        f"SELECT host, runtime, session FROM {_VIEWS} WHERE {condition} AND {in_scope}"
+        " GROUP BY 1, 2, 3 ORDER BY max(updated) DESC",
+        (*values, *names),
+    )
+    return map(SessionKey._make, rows.fetchall())
+
+
+def keys_since(history: History, scope: Scope, time: float) -> Iterator[SessionKey]:
+    """The latest first."""
+    return _keys(history, scope, "updated >= ?", time)
+
+
+def keys_with_prefix(history: History, scope: Scope, prefix: str) -> Iterator[SessionKey]:
+    prefix = storable(prefix)
+    return _keys(history, scope, "session >= ? AND session < ?", prefix, prefix + "\U0010ffff")
+
+
+def children_of(history: History, key: SessionKey) -> Iterator[SessionKey]:
+    return _keys(history, None, "host = ? AND runtime = ? AND parent = ?", *key)
+
+
+def changed_since(history: History, revision: int) -> list[tuple[SessionKey, float, int]]:
+    """(session, when it was last updated, revision) for each view written after a revision."""
+    rows = history.db.execute(
+        "SELECT host, runtime, session, updated, revision FROM views WHERE revision > ?", (revision,)
+    )
+    return [(SessionKey(*row[:3]), row[3], row[4]) for row in rows]
+
+
+def sightings(history: History, scope: Scope, key: SessionKey) -> list[Sighting]:
+    rows = history.db.execute(
+        f"SELECT views.id, name, views.generation = sources.generation, views.state FROM {_VIEWS}"
+        " WHERE host = ? AND runtime = ? AND session = ?",
+        (key.host, key.runtime, storable(key.id)),
+    )
+    return [
+        Sighting(view, source, _decode_view(state))
+        for view, source, current, state in rows
+        if scope is None or (current and source in scope)
+    ]
+
+
+def any_below(history: History, folder: str) -> bool:
+    folder = storable(folder)
+    row = history.db.execute(
+        f"SELECT 1 FROM {_VIEWS} WHERE name > ? AND name < ?", (folder, folder + "\U0010ffff")
+    )
+    return row.fetchone() is not None

@@ -1,0 +1,176 @@
+"""Opening the history, and what happens when it is damaged, too new or cannot be written."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from turnwatch.history.schema import APPLICATION_ID, MIGRATIONS, VERSION
+from turnwatch.paths import make_private
+
+BUSY_TIMEOUT = 20.0
+LARGEST_COPY = 64 << 20  # a larger history is not copied into memory when its disk fails
+
+
+class NewerHistory(Exception):
+    pass
+
+
+class History:
+    """Each thread gets its own connection from `db`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.warning: str | None = None
+        self.in_memory = False
+        self._address = path.absolute().as_uri()
+        self._local = threading.local()
+        self._anchor: sqlite3.Connection | None = None
+        try:
+            self._open()
+        except (sqlite3.DatabaseError, OSError) as error:
+            self.recover(error)
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        if getattr(self._local, "address", None) != self._address:
+            self._local.db, self._local.address = self._connect(), self._address
+        connection: sqlite3.Connection = self._local.db
+        return connection
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._address, uri=True, timeout=BUSY_TIMEOUT, isolation_level=None)
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA journal_size_limit = 16777216")
+        return connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        db = self.db
+        db.execute("BEGIN IMMEDIATE")
+        try:
+            yield db
+            db.execute("COMMIT")
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+
+    def meta(self, name: str) -> object:
+        return self.db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchone()[0]
+
+    def close(self) -> None:
+        """Closes this thread's connection. Those of other threads close when they end."""
+        if connection := self._local.__dict__.pop("db", None):
+            connection.close()
+        self._local.address = None
+
+    def _open(self) -> None:
+        make_private(self.path.parent)
+        if not self.path.exists():
+            os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
+        if self._version() < VERSION:
+            self._use_write_ahead_log()
+            self._migrate()
+
+    def _version(self) -> int:
+        identity, version, tables = self.db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if version > VERSION:
+            self.close()
+            raise NewerHistory(
+                f"{self.path} was written by a newer turnwatch (format {version}; this one reads up to {VERSION}). "
+                "Upgrade, or set TURNWATCH_STATE_DIR to another folder"
+            )
+        if identity != APPLICATION_ID and tables:
+            raise sqlite3.DatabaseError("it is not a turnwatch history")
+        return int(version)
+
+    def _use_write_ahead_log(self) -> None:
+        # SQLite does not wait for a lock here, and two first starts can meet.
+        deadline = time.monotonic() + BUSY_TIMEOUT
+        while True:
+            try:
+                self.db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if not is_busy(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _migrate(self) -> None:
+        with self.transaction() as db:
+            for script in MIGRATIONS[self._version() :]:
+                statement = ""
+                for line in script.splitlines(keepends=True):  # executescript would commit too early
+                    statement += line
+                    if sqlite3.complete_statement(statement):
+                        db.execute(statement)
+                        statement = ""
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {VERSION}")
+
+    def recover(self, error: Exception) -> None:
+        """Go on with a new history if this one is damaged, or else with one in memory."""
+        if self.in_memory:
+            raise error
+        self.close()
+        if type(error) is sqlite3.DatabaseError:  # its subclasses are faults of the disk or of a statement
+            try:
+                aside = self._set_aside()
+                self._open()
+            except (sqlite3.DatabaseError, OSError) as second:
+                error = second
+            else:
+                self.warning = (
+                    f"the history was damaged ({error}): it is kept as {aside}, and a new one was begun"
+                )
+                return
+        self._move_to_memory()
+        self.warning = (
+            f"{self.path} cannot be written ({error}): watching goes on, but nothing is being saved"
+        )
+
+    def _set_aside(self) -> Path:
+        aside = self.path.with_name(
+            f"{self.path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        )
+        for suffix in ("-wal", "-shm", ""):
+            if os.path.exists(f"{self.path}{suffix}"):
+                os.rename(f"{self.path}{suffix}", f"{aside}{suffix}")
+        self._address = (
+            f"{self.path.absolute().as_uri()}?fresh={os.urandom(4).hex()}"  # other threads reconnect
+        )
+        return aside
+
+    def _move_to_memory(self) -> None:
+        self._address = f"file:/turnwatch-{os.urandom(8).hex()}?vfs=memdb"
+        self._anchor = self._connect()  # the database lasts as long as one connection to it does
+        self.in_memory = True
+        for access in ("mode=ro", "immutable=1"):
+            if self._copy_saved(access):
+                break
+        self._migrate()
+
+    def _copy_saved(self, access: str) -> bool:
+        """Past errors stay in view if the file can at least be read."""
+        try:
+            if self.path.stat().st_size > LARGEST_COPY:
+                return False
+            with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?{access}", uri=True)) as saved:
+                saved.execute("VACUUM INTO ?", (self._address,))
+        except (sqlite3.DatabaseError, OSError):
+            return False  # `warning` already says that the file is unusable
+        return True
+
+
+def is_busy(error: sqlite3.Error) -> bool:
+    return str(getattr(error, "sqlite_errorname", "")).startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+
+
+def storable(text: str) -> str:
+    """File names need not be UTF-8, but SQLite text must be."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

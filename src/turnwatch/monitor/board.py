@@ -1,0 +1,259 @@
+"""The sessions that are live or recent: their stored views, what the runtimes say of them, and their findings."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace as with_fields
+
+from msgspec.structs import replace
+
+from turnwatch.core.actions import ACTIONS, objection
+from turnwatch.core.events import Action
+from turnwatch.core.findings import Clock, Thresholds, diagnose
+from turnwatch.core.merge import merge
+from turnwatch.core.session import BUSY, RECENT, Finding, Session, Sighting, Status
+from turnwatch.core.text import one_line
+from turnwatch.core.view import SessionKey
+from turnwatch.history import operator
+from turnwatch.history import sessions as stored
+from turnwatch.history.store import History
+from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Control, Presence
+
+NOWHERE = Presence()
+DEEPEST = 32  # sub-agents of sub-agents; it also ends a cycle of parents
+
+
+class Board:
+    def __init__(
+        self,
+        history: History,
+        scope: stored.Scope,
+        limits: Thresholds,
+        is_linked: Callable[[str], bool],
+        is_behind: Callable[[str], bool],
+        read_only: bool,
+    ) -> None:
+        self._history, self._scope, self._limits, self._read_only = history, scope, limits, read_only
+        self._is_linked, self._is_behind = is_linked, is_behind
+        self._sightings: dict[SessionKey, list[Sighting]] = {}
+        self._merged: dict[SessionKey, Session] = {}
+        self._stale: set[SessionKey] = set()
+        self._marks: dict[tuple[SessionKey, str], operator.Mark] = {}
+        self.revision = 0
+        self._first_look = 0.0
+        self.pinned: set[SessionKey] = set()  # kept however old
+        self.presence: dict[SessionKey, Presence] = {}
+        self.troubles: dict[str, str] = {}
+
+    def sibling(self) -> "Board":
+        """An empty board with the same settings."""
+        board = Board(
+            self._history, self._scope, self._limits, self._is_linked, self._is_behind, self._read_only
+        )
+        board._marks, board._first_look = self._marks, self._first_look
+        return board
+
+    def _horizon(self, now: float) -> float:
+        return now - RECENT if self._scope is None else -1.0
+
+    def open(self, now: float, with_sessions: bool = True) -> None:
+        self.revision = int(str(self._history.meta("revision")))
+        self._first_look = float(str(self._history.meta("created")))
+        self.load_marks(now)
+        keys = stored.keys_since(self._history, self._scope, self._horizon(now)) if with_sessions else ()
+        self.load({*keys, *self._sightings})
+
+    def load_marks(self, now: float) -> None:
+        self._marks = operator.marks(self._history, now - RECENT)
+
+    def load(self, keys: Iterable[SessionKey]) -> None:
+        for key in keys:
+            sightings = stored.sightings(self._history, self._scope, key)
+            if sightings or key in self.presence:
+                self._sightings[key] = sightings
+                self._stale.add(key)
+            else:
+                self._drop(key)
+
+    def _drop(self, key: SessionKey) -> None:
+        self._sightings.pop(key, None)
+        self._merged.pop(key, None)
+        self._stale.discard(key)
+
+    def load_changes(self, now: float) -> bool:
+        """Takes in what any monitor has saved. True if the runtimes should be asked about it at once."""
+        changed = stored.changed_since(self._history, self.revision)
+        self.revision = max((revision for _, _, revision in changed), default=self.revision)
+        horizon = self._horizon(now)
+        keys = {key for key, updated, _ in changed if updated >= horizon or key in self._sightings}
+        before = {key: self._merged.get(key) for key in keys}
+        self.load(keys)
+        self._merge(now)
+        return any(_turning_point(before[key], self._merged[key]) for key in keys if key in self._merged)
+
+    def refresh_all(self, now: float) -> None:
+        """Time has passed, or a link has changed. Sessions that have grown old leave."""
+        horizon = self._horizon(now)
+        parents = {session.parent_key for session in self._merged.values() if session.updated >= horizon}
+        for key, session in list(self._merged.items()):
+            if (
+                session.updated < horizon
+                and not session.alive
+                and key not in self.pinned
+                and key not in parents
+            ):
+                self._drop(key)
+            elif (
+                session.state in BUSY
+                or any(s.linked != self._is_linked(s.source) for s in session.sightings)
+                or (session.state == "unknown" and session.updated >= now - RECENT)
+            ):
+                self._stale.add(key)
+
+    def refresh_unknown(self) -> None:
+        self._stale |= {key for key, session in self._merged.items() if session.state == "unknown"}
+
+    def _merge(self, now: float) -> None:
+        while self._stale:
+            key = self._stale.pop()
+            sightings = [replace(s, linked=self._is_linked(s.source)) for s in self._sightings[key]]
+            status = self.presence.get(key, NOWHERE).status
+            if any(self._is_behind(sighting.source) for sighting in sightings):
+                status = replace(status, unreachable=True)
+            session = self._merged[key] = merge(key, sightings, status, now)
+            if (parent := session.parent_key) and parent not in self._sightings:
+                self.load([parent])
+
+    def probe(self, now: float, adopt: bool = True) -> set[str]:
+        """Asks the runtimes. Returns the sources of sessions that have just gone, which may hold last words."""
+        self._merge(now)
+        before, self.presence = self.presence, self._ask(list(self._merged.values()))
+        strangers = [
+            key for key, found in self.presence.items() if key not in self._sightings and found.status.alive
+        ]
+        if adopt and self._scope is None and strangers:
+            self.load(strangers)
+            self._merge(now)
+            self.presence |= self._ask([self._merged[key] for key in strangers], only_these=True)
+        gone = set()
+        for key, sightings in list(self._sightings.items()):
+            status = self.presence.get(key, NOWHERE).status
+            if not sightings and not status.alive:
+                self._drop(key)
+            elif status != before.get(key, NOWHERE).status:
+                self._stale.add(key)
+                if status.alive is False or status.state == "idle":
+                    gone |= {sighting.source for sighting in sightings}
+        return gone
+
+    def _ask(self, sessions: Sequence[Session], only_these: bool = False) -> dict[SessionKey, Presence]:
+        found: dict[SessionKey, Presence] = {}
+        for runtime in registry.runtimes():
+            try:
+                for key, presence in runtime.probe(sessions).items():
+                    found[key] = _both(found[key], presence) if key in found else presence
+            except Exception as error:  # its sessions get no controls, and the others are not harmed
+                logging.getLogger(__name__).debug("probing %s", runtime.name, exc_info=True)
+                self.troubles[runtime.name] = (
+                    f"its sessions cannot be checked: {type(error).__name__}: {error}"
+                )
+            else:
+                self.troubles.pop(runtime.name, None)
+        return {s.key: found[s.key] for s in sessions if s.key in found} if only_these else found
+
+    def sessions(self, clock: Clock) -> list[Session]:
+        """By need, each followed by its sub-agents."""
+        self._merge(clock.now)
+        children: dict[SessionKey | None, list[Session]] = {}
+        for session in self._merged.values():
+            parent = session.parent_key
+            children.setdefault(parent if parent in self._merged else None, []).append(session)
+        placed: set[SessionKey] = set()
+
+        def family(session: Session, depth: int) -> list[Session]:
+            placed.add(session.key)
+            below = [s for s in children.get(session.key, ()) if s.key not in placed and depth < DEEPEST]
+            families = sorted((family(child, depth + 1) for child in below), key=_order)
+            head = self._complete(session, [members[0] for members in families], clock)
+            return [head, *(member for members in families for member in members)]
+
+        families = [family(session, 0) for session in children.get(None, ())]
+        families += (
+            family(session, 0) for session in list(self._merged.values()) if session.key not in placed
+        )
+        return [member for members in sorted(families, key=_order) for member in members]
+
+    def _complete(self, merged: Session, children: Sequence[Session], clock: Clock) -> Session:
+        session = replace(merged)
+        waiting = next((child for child in children if child.state == "waiting"), None)
+        if waiting and session.state == "working":
+            session.state, session.since = "waiting", waiting.since
+            session.waits_with = waiting.waits_with or waiting.key
+            session.activity = f"{one_line(waiting.name, 30)}: {waiting.activity}"
+        findings = diagnose(session, children, clock, self._limits)
+        session.findings = [self._with_snooze(session, finding, clock.now) for finding in findings]
+        if not self._read_only:
+            controls = self.presence.get(session.key, NOWHERE).controls
+            session.can = tuple(a for a in ACTIONS if a in controls and objection(a, session) is None)
+        if session.turn_ended and not session.parent and session.last_turn != "cancelled":
+            seen = self._marks.get((session.key, operator.SEEN))
+            session.unread = session.turn_ended > max(
+                self._first_look, clock.now - RECENT, seen.since if seen else 0
+            )
+        return session
+
+    def _with_snooze(self, session: Session, finding: Finding, now: float) -> Finding:
+        mark = self._marks.get((finding.source or session.key, finding.kind))
+        return replace(finding, snoozed=bool(mark and mark.since == finding.since and now < mark.until))
+
+    def all_sessions(self, clock: Clock, page: int = 200) -> Iterator[Session]:
+        """Those on the board, then every older one, a page at a time so that memory stays flat."""
+        yield from self.sessions(clock)
+        older = [key for key in stored.keys_since(self._history, self._scope, -1) if key not in self._merged]
+        for start in range(0, len(older), page):
+            yield from self.look_up(older[start : start + page], clock)
+
+    def look_up(self, keys: Sequence[SessionKey], clock: Clock) -> list[Session]:
+        board = self.sibling()
+        board.load(keys)
+        board.probe(clock.now, adopt=False)
+        found = {session.key: session for session in board.sessions(clock)}
+        return [found[key] for key in keys if key in found]
+
+
+def _order(family: Sequence[Session]) -> tuple[int, float, SessionKey]:
+    head = family[0]
+    need = min([head.need, *(member.need for member in family[1:] if member.state == "waiting")])
+    # By the turn's start, not the last event, so that busy rows do not keep changing places.
+    return need, -(head.turn_started or head.updated), head.key
+
+
+def _turning_point(before: Session | None, after: Session) -> bool:
+    if before is None or before.alive is False:
+        return True
+    return (before.turn, before.pending, before.state) != (after.turn, after.pending, after.state)
+
+
+def _both(one: Presence, other: Presence) -> Presence:
+    """Two runtimes can know one session, as with an add-on that speaks the native protocol."""
+    if one.status.alive is False and other.status.alive:
+        return other
+    if other.status.alive is False and one.status.alive:
+        return one
+    told, rest = (other.status, one.status) if other.status.state else (one.status, other.status)
+    status = Status(
+        rest.alive if told.alive is None else told.alive,
+        told.state,
+        told.since,
+        told.request,
+        told.unreachable or rest.unreachable,
+        told.title or rest.title,
+        told.cwd or rest.cwd,
+        told.context_limit or rest.context_limit,
+    )
+    controls: dict[Action, Control] = dict(one.controls)
+    for action, control in other.controls.items():
+        if action not in controls or controls[action].last_resort:
+            controls[action] = control
+    hint = max(one.hint, other.hint, key=len)
+    return with_fields(one, status=status, controls=controls, hint=hint, pid=one.pid or other.pid)

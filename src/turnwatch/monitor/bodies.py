@@ -1,0 +1,91 @@
+"""Reading whole bodies back from their sources. History keeps only previews."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from turnwatch.channels.database import DatabaseReader
+from turnwatch.channels.feed import spool_reader
+from turnwatch.channels.files import FileReader
+from turnwatch.channels.records import Reader
+from turnwatch.channels.repair import repair
+from turnwatch.core import events as ev
+from turnwatch.core.secrets import mask
+from turnwatch.core.timeline import Item, Placed
+from turnwatch.history.writer import load_bookmark
+from turnwatch.monitor.engine import Monitor
+from turnwatch.monitor.given import as_database
+from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Unreadable
+
+_BODY_FIELDS: dict[type, tuple[str, str]] = {
+    ev.Prompt: ("Prompt", "text"),
+    ev.Reply: ("Reply", "text"),
+    ev.CallStarted: ("Arguments", "arguments"),
+    ev.CallEnded: ("Output", "output"),
+    ev.Steer: ("Message", "text"),
+    ev.RequestOpened: ("Request", "text"),
+    ev.Failure: ("Message", "message"),
+    ev.Notice: ("Notice", "text"),
+}
+
+
+class Body(NamedTuple):
+    title: str
+    text: str  # masked, but not yet cleaned for the screen
+
+
+def bodies(monitor: Monitor, item: Item) -> list[Body]:
+    found: dict[str, Body] = {}
+    for placed in item.parts:
+        if (body := _body(monitor, placed)) and body.text:
+            found[body.title] = body
+    return list(found.values())
+
+
+def _body(monitor: Monitor, placed: Placed) -> Body | None:
+    stored = placed.event
+    title, field = _BODY_FIELDS.get(type(stored), ("Record", ""))
+    preview = getattr(stored, field, "") or getattr(stored, "summary", "")
+    try:
+        record = _reader(monitor, placed.source).record_at(placed.offset) if placed.offset >= 0 else None
+        cause = "the source no longer holds it"
+    except (OSError, Unreadable) as error:
+        record, cause = None, "the source is gone" if isinstance(error, FileNotFoundError) else str(error)
+    if record is None:
+        return Body(f"{title} (only a preview: {cause})", preview)
+    records = repair(record).records
+    call = getattr(stored, "call", "")
+    for event in _decode_alone(monitor, placed.source, records) if field else ():
+        if type(event) is type(stored) and getattr(event, "call", "") == call:
+            whole = mask(getattr(event, field) or getattr(event, "summary", ""))
+            if call or whole.startswith(preview[:40]):
+                return Body(title, whole)
+    text = mask(b"\n".join(records).decode())
+    return Body(f"{title} (the whole record)" if field else title, text) if preview or not field else None
+
+
+def _reader(monitor: Monitor, source: str) -> Reader:
+    if tracked := monitor.intake.finder.tracked.get(source):
+        return tracked.reader
+    if not os.path.isabs(source):
+        return spool_reader(monitor.intake.finder.spools, source)
+    database = as_database(Path(source))
+    return (
+        DatabaseReader(source, database.rows.poll, database.rows.record_at)
+        if database
+        else FileReader(source)
+    )
+
+
+def _decode_alone(monitor: Monitor, source: str, records: list[bytes]) -> list[ev.Event]:
+    format = registry.formats().get(load_bookmark(monitor.history, source).format)
+    if format is None:
+        return []
+    decoder = format.decoder(source=source)
+    try:
+        return [event for record in records for event in decoder.decode(record)]
+    except msgspec.DecodeError:
+        return []  # the caller shows the record itself

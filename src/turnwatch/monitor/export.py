@@ -1,0 +1,37 @@
+"""Errors as JSON lines or CSV. History holds them masked already."""
+
+import csv
+from collections.abc import Iterable
+from typing import TextIO
+
+import msgspec
+
+from turnwatch.history.errors import StoredError
+from turnwatch.monitor.objects import Object, cleaned, error_object
+
+ERROR_COLUMNS = tuple(
+    error_object(StoredError(0, "", "", "", "", 0, "", None, None, "", False, False, None, "", ""))
+)
+
+
+def json_line(value: Object) -> str:
+    return msgspec.json.encode(cleaned(value)).decode() + "\n"
+
+
+def write_json_lines(objects: Iterable[Object], output: TextIO) -> None:
+    output.writelines(map(json_line, objects))
+
+
+def write_csv(objects: Iterable[Object], output: TextIO, columns: Iterable[str] = ERROR_COLUMNS) -> None:
+    writer = csv.DictWriter(output, list(columns))
+    writer.writeheader()
+    writer.writerows({key: _cell(value) for key, value in cleaned(row).items()} for row in objects)
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run a cell that starts like a formula."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith("\t")):
+        return f"'{value}"
+    return value

@@ -1,0 +1,91 @@
+"""Making sense of a SOURCE that the user gave: a path, `-` or a URL."""
+
+import os
+import re
+import sqlite3
+import stat
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from turnwatch.channels.database import SQLITE_MAGIC, open_read_only
+from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Database, Folder, Source, Stream, Unreadable
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Pipe(Stream):
+    """A stream that ends, and cannot be connected again."""
+
+
+def is_address(text: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+.-]*://|via:", text))
+
+
+def label(text: str) -> str:
+    """For messages: without any password or query in a URL."""
+    return re.sub(r"(?<=://)[^/@]*:[^/@]*@|\?.*", "", text) if is_address(text) else text
+
+
+def resolve(text: str) -> list[Source | File]:
+    """Raises OSError or Unreadable with the cause."""
+    if text in ("-", "/dev/stdin"):
+        from turnwatch.channels.pipe import take_stdin
+
+        if os.isatty(0):
+            raise Unreadable("standard input is a terminal: pipe an agent's output into it")
+        return [_pipe("stdin", take_stdin())]
+    if is_address(text):
+        return list(_behind_address(text))
+    path = Path(text).expanduser()
+    mode = path.stat().st_mode
+    if stat.S_ISFIFO(mode):
+        return [_pipe("pipe", str(path))]
+    path = path.resolve()
+    if stat.S_ISDIR(mode):
+        os.listdir(path)
+        return [Folder(path)]
+    if not stat.S_ISREG(mode):
+        raise Unreadable("it is not a file, a folder or a pipe")
+    return [as_database(path) or File(path)]
+
+
+def _pipe(kind: str, pipe: int | str) -> Pipe:
+    from turnwatch.channels.pipe import copy_pipe
+
+    return Pipe(
+        f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}", None, partial(copy_pipe, pipe)
+    )
+
+
+def _behind_address(url: str) -> list[Source]:
+    causes = []
+    for runtime in registry.runtimes():
+        try:
+            if sources := list(runtime.open_url(url)):
+                return sources
+        except (OSError, ValueError, Unreadable) as error:  # another runtime may yet know the server
+            causes.append(str(error))
+    raise Unreadable(causes[0] if causes else "no agent that turnwatch knows answers at this address")
+
+
+def as_database(path: Path) -> Database | None:
+    """None if it is no SQLite file."""
+    with path.open("rb") as file:
+        if file.read(len(SQLITE_MAGIC)) != SQLITE_MAGIC:
+            return None
+    try:
+        with open_read_only(path) as connection:
+            for runtime in registry.runtimes():
+                for format, rows in runtime.databases:
+                    if rows.recognise(connection):
+                        return Database(path, format, rows)
+    except sqlite3.Error as error:
+        raise Unreadable(f"the database cannot be read: {error}") from error
+    raise Unreadable("it is a database, but not an agent's")

@@ -1,0 +1,210 @@
+"""Reading one source on from its bookmark: decode each record once, fold it, and prepare what to save."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from turnwatch.channels.records import Batch, Reader
+from turnwatch.channels.repair import repair
+from turnwatch.core.events import Event, SessionInfo
+from turnwatch.core.fold import Fold
+from turnwatch.core.view import SessionKey, View
+from turnwatch.history.store import History, storable
+from turnwatch.history.writer import Bookmark, Change, load_bookmark, load_view, prepare
+from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Decoder, Format, Unreadable
+
+RECORDS_TO_RECOGNISE = 200
+MOST_FOLDS_KEPT = 64
+LATEST_TIME = 1e11
+
+
+class NotRecognised(Unreadable):
+    pass
+
+
+class _State(msgspec.Struct):
+    decoder: msgspec.Raw = msgspec.Raw(b"{}")
+    last_time: float = 0.0  # of the latest record that had one
+    last_arrival: float = 0.0  # of that same record
+    last_handle: str | None = None  # the session that a bad line is counted against
+    skipped: int = 0  # bad lines before any session
+
+
+class Ingest:
+    def __init__(self, history: History, reader: Reader, format: Format | None) -> None:
+        self._history = history
+        self._reader = reader
+        self._given_format = format
+        self._format: Format | None = None
+        self.bookmark = Bookmark(reader.name, token=-1)
+        self.fault: str | None = None  # a decoder's own bug, which cost a record
+        self._decoder = Decoder()
+        self._state = _State()
+        self._folds: dict[str, Fold] = {}
+        self._touched: dict[str, Fold] = {}
+        self._timeless: list[tuple[Event, int, bytes, float]] = []
+
+    def changes(self, signature: str) -> Iterator[Change]:
+        """Save each change before asking for the next. After an exception, or being overtaken, start anew."""
+        stored = load_bookmark(self._history, self._reader.name)
+        format = self._given_format or registry.formats().get(stored.format)
+        current = format is not None and (format.name, format.version) == (stored.format, stored.version)
+        if current and stored.signature == signature:
+            self.bookmark = stored if stored.token == self.bookmark.token else stored._replace(token=-1)
+            return
+        if format and current and stored.position:
+            if stored.token != self.bookmark.token:
+                self._resume(stored, format)
+        else:
+            self._restart(stored)
+        unsaved = False
+        for batch in self._reader.read(self.bookmark.position):
+            if batch.restart:
+                self._restart(self.bookmark)
+                unsaved = False
+            if batch.records:
+                if unsaved:
+                    yield self._change("")
+                self._take(batch)
+                unsaved = True
+            self.bookmark = self.bookmark._replace(position=batch.position)
+        if self._format is None and not self._given_format:
+            if stored.token:  # emptied: what it held is no longer in it
+                yield self._change("")
+            raise NotRecognised(
+                "it is empty" if signature.startswith("0:") else "it holds no whole record yet"
+            )
+        yield self._change(signature)
+
+    def _resume(self, stored: Bookmark, format: Format) -> None:
+        self.bookmark, self._format, self._folds = stored, format, {}
+        self._state = msgspec.json.decode(stored.state, type=_State)
+        self._decoder = msgspec.json.decode(self._state.decoder, type=format.decoder)
+
+    def _restart(self, stored: Bookmark) -> None:
+        self.bookmark = Bookmark(stored.name, token=stored.token, generation=stored.generation + 1)
+        self._format, self._state, self._folds, self._touched = None, _State(), {}, {}
+
+    def _change(self, signature: str) -> Change:
+        follows = self.bookmark.token
+        self.bookmark = self.bookmark._replace(token=int.from_bytes(os.urandom(7)) + 1, signature=signature)
+        if format := self._format or self._given_format:
+            self.bookmark = self.bookmark._replace(format=format.name, version=format.version)
+        if self._format:
+            self._state.decoder = msgspec.Raw(msgspec.json.encode(self._decoder))
+        else:
+            self.bookmark = self.bookmark._replace(position="")
+        change = prepare(
+            follows, self.bookmark._replace(state=msgspec.json.encode(self._state)), self._touched
+        )
+        for fold in self._touched.values():
+            fold.forget_rows()
+        if len(self._folds) > MOST_FOLDS_KEPT:
+            self._folds = self._touched
+        self._touched = {}
+        return change
+
+    def _take(self, batch: Batch) -> None:
+        if self._format is None:
+            self._format = self._given_format or _recognise(batch.records)
+            self._decoder = self._format.decoder(source=storable(self._reader.name))
+        decode, state = self._decoder.decode, self._state
+        handle, fold = None, None
+        for place, record, arrival in zip(batch.places, batch.records, batch.arrivals, strict=True):
+            try:
+                events = decode(record)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                events = self._salvage(record)
+            except Unreadable:
+                raise
+            except Exception as error:  # noqa: BLE001
+                self._blame_decoder(error)
+                continue
+            for event in events:
+                if 0 < event.time < LATEST_TIME:
+                    if self._timeless:
+                        self._apply_timeless(event.time)
+                    state.last_time, state.last_arrival = event.time, arrival
+                elif state.last_time:
+                    # The time of the record before it, plus however much later it arrived.
+                    force_setattr(event, "time", state.last_time + max(arrival - state.last_arrival, 0))
+                else:
+                    self._timeless.append((event, place, record, arrival))
+                    continue
+                if event.session != handle or fold is None:
+                    handle, fold = event.session, self._fold(event)
+                fold.apply(event, place, record)
+        if self._timeless:
+            self._apply_timeless(None)
+
+    def _apply_timeless(self, first_time: float | None) -> None:
+        """Events before a source's first timed record take its time, or with none in sight their arrival."""
+        for event, place, record, arrival in self._timeless:
+            force_setattr(event, "time", first_time or arrival)
+            self._fold(event).apply(event, place, record)
+        self._timeless = []
+
+    def _fold(self, event: Event) -> Fold:
+        handle = event.session
+        fold = self._folds.get(handle)
+        if fold is None:
+            view = load_view(self._history, self.bookmark, handle) or self._new_view(event)
+            fold = self._folds[handle] = Fold(view)
+        self._touched[handle] = fold
+        state = self._state
+        if state.last_handle is None or not (fold.view.parent or getattr(event, "parent", "")):
+            state.last_handle = handle
+            fold.view.counts.skipped_lines += state.skipped
+            state.skipped = 0
+        return fold
+
+    def _new_view(self, first: Event) -> View:
+        assert self._format is not None
+        info = first if isinstance(first, SessionInfo) else SessionInfo()
+        session = info.id or first.session or self._decoder.fallback_id
+        key = SessionKey(info.host, info.runtime or self._format.runtime, session)
+        return View(key, info.role or self._format.role, self._format.blind)
+
+    def _salvage(self, record: bytes) -> list[Event]:
+        records, lost = repair(record)
+        events: list[Event] = []
+        for repaired in records:
+            try:
+                events += self._decoder.decode(repaired)
+            except (msgspec.DecodeError, RecursionError):
+                lost += 1
+            except Unreadable:
+                raise
+            except Exception as error:  # noqa: BLE001
+                self._blame_decoder(error)
+        if lost:
+            self._skip(lost)
+        return events
+
+    def _blame_decoder(self, error: Exception) -> None:
+        logging.getLogger(__name__).debug("decoding %s", self._reader.name, exc_info=error)
+        self.fault = f"a record was skipped because of a fault in turnwatch ({type(error).__name__}: {error})"
+        self._skip(1)
+
+    def _skip(self, lines: int) -> None:
+        handle = self._state.last_handle
+        if handle is None:
+            self._state.skipped += lines
+        else:
+            self._fold(SessionInfo(handle)).view.counts.skipped_lines += lines
+
+
+def _recognise(records: Sequence[bytes]) -> Format:
+    objects: list[dict[str, Any]] = []
+    for index, record in enumerate(records[:RECORDS_TO_RECOGNISE], 1):
+        if len(record) < 1 << 20 or not objects:
+            objects += map(msgspec.json.decode, repair(record).records)
+        if (index in (8, 40) or index == min(len(records), RECORDS_TO_RECOGNISE)) and objects:
+            if format := registry.recognise(objects):
+                return format
+    raise NotRecognised("it is not an agent log in any format that turnwatch knows")

@@ -1,0 +1,34 @@
+"""Finding turnwatch's own spool files that nothing writes to any more."""
+
+import fcntl
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from turnwatch.monitor.intake import NOTES
+from turnwatch.paths import spool_folder, state_folder
+
+
+def old_spools(before: float, in_use: Collection[str]) -> Iterator[Path]:
+    for file in [*spool_folder().glob("*.jsonl"), *(state_folder() / NOTES).glob("*.jsonl")]:
+        if str(file) not in in_use and file.stat().st_mtime < before:
+            yield file
+    for folder in (state_folder() / "streams").glob("*/"):
+        if all(segment.stat().st_mtime < before for segment in folder.glob("*.log")) and not _is_held(folder):
+            yield folder
+
+
+def _is_held(folder: Path) -> bool:
+    with (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def delete_spool(spool: Path) -> None:
+    if spool.is_dir():
+        shutil.rmtree(spool)
+    else:
+        spool.unlink()
