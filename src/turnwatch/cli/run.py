@@ -1,0 +1,34 @@
+"""`turnwatch run`."""
+
+import logging
+
+import click
+
+from turnwatch.cli.common import Unusable, warn
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...]) -> None:
+    """Run a headless agent, and show it in turnwatch.
+
+    Output, signals and the exit status pass through. For example:
+
+    \b
+      turnwatch run -- codex exec --json "Make the tests pass"
+    """
+    from turnwatch.monitor import headless
+    from turnwatch.monitor.headless.child import exit_as
+    from turnwatch.runtimes.api import Refused
+
+    logging.basicConfig(format="turnwatch: %(message)s")
+    try:
+        plan = headless.plan_for(command)
+    except Refused as refusal:
+        raise Unusable(str(refusal)) from refusal
+    try:
+        status = headless.run(command, plan)
+    except OSError as error:
+        warn(f"{command[0]}: {error.strerror}")
+        status = 127 if isinstance(error, FileNotFoundError) else 126  # as in a shell
+    exit_as(status)
