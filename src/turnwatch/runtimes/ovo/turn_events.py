@@ -13,6 +13,11 @@ from turnwatch.runtimes.ovo.codes import CANCELS, SHORT_REASONS
 MOST_AGENTS = 256
 MOST_CALLS = 256
 REPLY_KEPT = 2000
+_DELTAS = ("text_delta", "reasoning_delta")
+_CALLS = ("tool_call_planned", "tool_execution_start", "tool_execution_update", "tool_execution_end")
+_SPAWNS = ("spawn_started", "spawn_finished")
+_ENDS = ("turn_finished", "turn_aborted")
+_KINDS_WITH_FIELDS = _DELTAS + _CALLS + _SPAWNS + _ENDS
 
 
 class Kind(msgspec.Struct):
@@ -25,7 +30,6 @@ class Kind(msgspec.Struct):
     label: str | None = None
     success: bool = True
     cancelled: bool = False
-    strategy: str = ""
     reason: str = ""
 
 
@@ -41,7 +45,19 @@ class TurnEvent(msgspec.Struct):
         return f"{self.run_id}.{self.seq}"
 
 
-_parse = msgspec.json.Decoder(TurnEvent).decode
+_decode = msgspec.json.Decoder(TurnEvent).decode
+
+
+def _parse(record: bytes) -> TurnEvent:
+    try:
+        return _decode(record)
+    except msgspec.ValidationError:
+        # A kind added later may give a familiar field another shape.
+        fields = msgspec.json.decode(record, type=dict[str, Any])
+        kind = fields.get("kind")
+        if not isinstance(kind, dict) or kind.get("type") in _KINDS_WITH_FIELDS:
+            raise
+        return msgspec.convert(fields | {"kind": {"type": kind.get("type")}}, TurnEvent)
 
 
 def recognise(records: Sequence[dict[str, Any]]) -> bool:
@@ -83,13 +99,11 @@ class AgentTurn(msgspec.Struct):
             case "step_started":
                 yield from self._close_step()
                 yield ev.Progress(session)
-            case "text_delta" | "reasoning_delta":
+            case name if name in _DELTAS:
                 if kind.type == "text_delta" and len(self.reply) < REPLY_KEPT:
                     self.reply += kind.text[:REPLY_KEPT]
                 yield ev.Progress(session)
-            case (
-                "tool_call_planned" | "tool_execution_start" | "tool_execution_update" | "tool_execution_end"
-            ):
+            case name if name in _CALLS:
                 yield from self._flush_reply()
                 yield from self._call(event)
             case "compaction_applied":
@@ -98,7 +112,7 @@ class AgentTurn(msgspec.Struct):
                 yield ev.Steer(session, key=event.key)
             case "stationarity_nudge":
                 yield ev.Notice(session, text="Ovo told the model that it is repeating the same calls")
-            case "turn_finished" | "turn_aborted":
+            case name if name in _ENDS:
                 yield from self._end(event, cancelled)
             case other:
                 yield ev.Notice(session, text=f"Unknown event {other}")
@@ -171,17 +185,17 @@ class TurnEvents(Decoder):
         events: list[ev.Event] = []
         if not self.first_run:
             self.first_run = event.run_id
-        if event.kind.type in ("spawn_started", "spawn_finished"):
+        if event.kind.type in _SPAWNS:
             return list(self._spawn(event))
         turn = self._turn_of(event, events)
         events.extend(turn.decode(event))
-        if event.kind.type in ("turn_finished", "turn_aborted"):
+        if event.kind.type in _ENDS:
             del self.open[turn.session]
         elif event.kind.type == "tool_execution_start":
             depth = 0 if event.depth is None else event.depth + 1
             self.spawning_calls.append((event.run_id, depth, turn.session, turn.calls[event.kind.id].key))
             del self.spawning_calls[:-MOST_CALLS]
-        if self.spawning_calls and event.kind.type in ("tool_execution_end", "turn_finished", "turn_aborted"):
+        if self.spawning_calls and event.kind.type in ("tool_execution_end", *_ENDS):
             running = {call.key for open_turn in self.open.values() for call in open_turn.calls.values()}
             self.spawning_calls = [entry for entry in self.spawning_calls if entry[3] in running]
         return events
