@@ -13,6 +13,7 @@ from turnwatch.paths import spool_folder
 
 WINDOW = 200_000
 MODELS = ("claude-sonnet-4-5", "gpt-5-codex", "claude-opus-4-5")
+APPETITES = (4000, 1200, 3000, 6000, 5200, 2200, 3000, 1500, 700, 4600)  # tokens that a step adds
 FOREVER = 1e9
 
 
@@ -21,6 +22,7 @@ class Actor:
         self.project = project
         self.dice = random.Random(number)
         self.context = 9_000
+        self._appetite = APPETITES[number % len(APPETITES)]
         self._tell_ready = tell_ready
         self._born = time.time()
         self._past: float | None = self._born - self.dice.uniform(3000, 4200)  # None once it has caught up
@@ -105,7 +107,8 @@ class Actor:
             with self.session.compaction("threshold") as compaction:
                 compaction.tokens_after = self.shrink(self.dice.uniform(14, 30))
         self.wait(self.dice.uniform(1.2, 3.5))
-        self.spend(growth or self.dice.randint(*((1500, 6500) if self._past else (300, 1400))))
+        usual = self._appetite if self._past else 800
+        self.spend(growth or self.dice.randint(usual // 2, usual * 3 // 2))
         for steer in steers:
             turn.reply(f"Understood: {steer}")
         return bool(steers)
@@ -180,9 +183,9 @@ class Actor:
 
     def do(self, task: Task) -> emit.Turn:
         with self.turn(task.prompt) as turn:
-            if self.dice.random() < 0.2:
+            if self.dice.random() < 0.1:
                 self.back_off(turn, 529, "Overloaded", 4)
-            self.work(turn, stumble=self.dice.random() < 0.45)
+            self.work(turn, stumble=self.dice.random() < 0.25)
             self.finish(turn, task.reply)
         return turn
 

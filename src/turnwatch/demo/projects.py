@@ -117,5 +117,13 @@ PROJECTS = (
     ),
 )
 
-# For sessions beyond the first of each project.
-BRANCHES = ("flaky-tests", "type-hints", "dead-code", "ci-cache", "audit-deps", "error-pages", "log-format")
+# The present task of each session beyond a project's first.
+CHORES = (
+    ("flaky-tests", Task("Find out why CI fails one run in ten", "Two checks shared a temporary folder.")),
+    ("lint-rules", Task("Turn on the stricter lint rules", "They are on, and 41 warnings are fixed.")),
+    ("dead-code", Task("Remove what nothing uses", "Nine files and 1,200 lines are gone.")),
+    ("ci-cache", Task("Make CI faster", "A run now takes 4 minutes instead of 11.")),
+    ("audit-deps", Task("Check the dependencies for advisories", "Two had one. Both are upgraded.")),
+    ("release-notes", Task("Draft the release notes", "The draft lists 14 changes, two of them breaking.")),
+    ("review-pr", Task("Review the open pull request", "It is sound, but one error path has no test.")),
+)

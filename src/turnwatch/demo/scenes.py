@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from turnwatch import emit
 from turnwatch.demo.actor import FOREVER, WINDOW, Actor
-from turnwatch.demo.projects import BRANCHES, PROJECTS, Project, Task
+from turnwatch.demo.projects import CHORES, PROJECTS, Project, Task
 
 Scene = Callable[[Actor], None]
 
@@ -209,6 +209,8 @@ _LATER = (
     finished,
     healthy,
     healthy,
+    finished,
+    healthy,
     hung_tool,
 )
 
@@ -218,7 +220,12 @@ def cast(number: int) -> tuple[Project, Scene]:
     project = PROJECTS[place]
     if lap == 0:
         return project, _FIRST[place]
-    again, branch = divmod(lap - 1, len(BRANCHES))
-    name = BRANCHES[(branch + place) % len(BRANCHES)] + (f"-{again + 1}" if again else "")
-    title = f"{project.folder.rpartition('/')[2]}/{name}"
-    return project._replace(title=title, folder=f"{project.folder}-{name}"), _LATER[number % len(_LATER)]
+    again, shift = divmod(lap - 1, len(CHORES))
+    name, task = CHORES[(shift * 3 + place) % len(CHORES)]
+    name += f"-{again + 1}" if again else ""
+    branch = project._replace(
+        title=f"{project.folder.rpartition('/')[2]}/{name}",
+        folder=f"{project.folder}-{name}",
+        tasks=(*project.tasks[:2], task),
+    )
+    return branch, _LATER[number % len(_LATER)]
