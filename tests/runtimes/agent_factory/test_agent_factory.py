@@ -167,3 +167,16 @@ def test_a_source_that_begins_with_the_end_of_a_run_on_a_pipe():
         "run_token_limit",
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("last", "last_turn", "errors"),
+    [("run_waiting", "running", []), ("tool_call", "failed", ["worker_restarted"])],
+)
+def test_a_restart_fails_the_open_run_unless_it_waits_for_a_person(tmp_path, last, last_turn, errors):
+    lines = [json.loads(line) for line in (FACTORY / "approval.spool.jsonl").read_text().splitlines()]
+    count = [line.get("event", line)["type"] for line in lines].index(last) + 1
+    restarted = [*lines[:count], lines[0] | {"pid_start": "1", "time": lines[count]["time"]}]
+    (tmp_path / "s.jsonl").write_text("".join(json.dumps(line) + "\n" for line in restarted))
+    found = read(tmp_path / "s.jsonl")
+    assert (found.root.last_turn, [error.native_code for error in found.errors]) == (last_turn, errors)

@@ -7,7 +7,7 @@ import msgspec
 
 from turnwatch.core.events import Event
 from turnwatch.runtimes.agent_factory.session_events import SessionEvents
-from turnwatch.runtimes.native.decode import NativeDecoder
+from turnwatch.runtimes.native.decode import RESTARTED, NativeDecoder
 
 NAME = "agent-factory/bridge"
 
@@ -28,3 +28,6 @@ class BridgeDecoder(NativeDecoder):
 
     def decode(self, record: bytes) -> Sequence[Event]:
         return self.log.decode(record) if _parse(record).type == "session_event" else super().decode(record)
+
+    def end_interrupted(self, session: str, time: float) -> Sequence[Event]:
+        return self.log.interrupt(session, time, RESTARTED)

@@ -29,6 +29,7 @@ class Run(msgspec.Struct):
     # A manual compaction is a run whose turn starts without a message.
     only_compacts: bool = False
     compacted: bool = False
+    waiting: bool = False
     summarised: bool = False  # a compaction succeeded, and its figures follow in the same append
     claimed: bool = False  # the next user message is a steer that is already counted
     cancelled: bool = False  # a call ignored a cancel, for which the runtime fails the run
@@ -72,8 +73,10 @@ class Run(msgspec.Struct):
             case "compaction_finished":
                 yield from self._compaction_finished(time, body)
             case "interaction_requested" | "run_waiting":
+                self.waiting = True
                 yield _request(session, time, body)
             case "interaction_resolved" | "run_resumed":
+                self.waiting = False
                 closed = _ANSWERS.get(body.resolution, ev.RequestClosed())
                 yield replace(closed, session=session, time=time, request=body.interaction_id)
             case "extension":

@@ -63,6 +63,16 @@ class SessionEvents(Decoder):
                 if body.type == "run_finished":
                     _keep(self.ended, session, self.runs.pop(session).id)
 
+    def interrupt(self, session: str, time: float, why: str) -> list[ev.Event]:
+        """Fails the run of a worker that died. One that waits for a person needs no worker, and stays."""
+        run = self.runs.get(session)
+        if run is None or run.waiting:
+            return []
+        _keep(self.ended, session, self.runs.pop(session).id)
+        return list(
+            run.decode(time, Body("run_finished", status="failed", error_code="worker_restarted", error=why))
+        )
+
     def _opens(self, session: str, body: Body) -> bool:
         return body.type in OPENING or (
             body.type == "run_finished" and self.ended.get(session) != body.run_id

@@ -7,11 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core.codes import classify_model_error
-from turnwatch.core.events import Agent, Event, Failure, Role, SessionInfo
+from turnwatch.core.events import Agent, Event, Failure, Prompt, Role, SessionInfo, TurnEnded, TurnStarted
 from turnwatch.runtimes.api import Decoder, Format, Unreadable
 
 VERSION = 1
 MOST_INTRODUCED = 64  # introducing a session again is harmless
+RESTARTED = "The agent's process ended during this turn, and another took the session over"
 
 
 class Header(msgspec.Struct, tag="turnwatch", tag_field="type", omit_defaults=True):
@@ -34,11 +35,13 @@ class _Kind(msgspec.Struct):
 
 _decode_line = msgspec.json.Decoder(Event | Header).decode
 _KNOWN_TYPES = {kind.__struct_config__.tag for kind in get_args(Event | Header)}
+_TURN_EDGES = (TurnStarted, Prompt, TurnEnded)
 
 
 class NativeDecoder(Decoder):
     header: Header = msgspec.field(default_factory=lambda: Header(VERSION))
     introduced: list[str] = []
+    in_turn: bool = False  # of the header's session
 
     def decode(self, record: bytes) -> Sequence[Event]:
         try:
@@ -50,18 +53,33 @@ class NativeDecoder(Decoder):
         if isinstance(line, Header):
             if line.version > VERSION:
                 raise Unreadable(f"it speaks protocol version {line.version}: upgrade turnwatch to read it")
-            self.header, self.introduced = line, []
-            return [self._introduce(SessionInfo(line.session, line.time))] if line.session else ()
+            earlier, self.header, self.introduced = self.header, line, []
+            events: list[Event] = (
+                [self._introduce(SessionInfo(line.session, line.time))] if line.session else []
+            )
+            other_process = (earlier.pid, earlier.pid_start) != (line.pid, line.pid_start)
+            if other_process and earlier.pid and line.role == "record" and earlier.session == line.session:
+                events += self.end_interrupted(line.session or self.fallback_id, line.time)
+            return events
         if isinstance(line, Failure) and line.code == "unknown" and line.http_status:
             code, inferred = classify_model_error(line.http_status, line.native_code or "", line.message)
             line = replace(line, code=code, inferred=inferred)
         if not line.session:
             line = replace(line, session=self.header.session or self.fallback_id)
+        if type(line) in _TURN_EDGES and line.session == (self.header.session or self.fallback_id):
+            self.in_turn = type(line) is not TurnEnded
         if isinstance(line, SessionInfo) and (line.agent or line.session not in self.introduced):
             return (self._introduce(line),)
         if line.session in self.introduced:
             return (line,)
         return (self._introduce(SessionInfo(line.session, line.time)), line)
+
+    def end_interrupted(self, session: str, time: float) -> Sequence[Event]:
+        """A turn that a dead process left open would look alive again with the new one."""
+        if not self.in_turn:
+            return ()
+        self.in_turn = False
+        return Failure(session, time, "internal", RESTARTED, fatal=True), TurnEnded(session, time, "failed")
 
     def _introduce(self, info: SessionInfo) -> SessionInfo:
         """Adds what the header says of every session in the file."""
