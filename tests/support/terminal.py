@@ -98,7 +98,13 @@ class Pane:
     def wait_for_exit(self, *, timeout=60):
         """Wait until the program ends, and return its exit status (None after a signal)."""
         ended = ("pane_dead_status", "pane_dead_signal")
-        self._wait(lambda: any(map(self.variable, ended)), "the program to exit", timeout)
+
+        def has_ended():
+            if self.variable("pane_dead") == "1":
+                self.tmux.run("run-shell", "true")  # tmux can miss a SIGCHLD; the next one collects both
+            return any(map(self.variable, ended))
+
+        self._wait(has_ended, "the program to exit", timeout)
         status = self.variable("pane_dead_status")
         return int(status) if status else None
 
