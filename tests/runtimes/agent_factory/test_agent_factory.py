@@ -180,3 +180,8 @@ def test_a_restart_fails_the_open_run_unless_it_waits_for_a_person(tmp_path, las
     (tmp_path / "s.jsonl").write_text("".join(json.dumps(line) + "\n" for line in restarted))
     found = read(tmp_path / "s.jsonl")
     assert (found.root.last_turn, [error.native_code for error in found.errors]) == (last_turn, errors)
+
+
+def test_numbers_that_an_export_wrote_as_text(tmp_path):
+    usage = {"operation_id": "model:1:attempt:1", "prompt_tokens": "900", "completion_tokens": 100.0}
+    assert written(tmp_path, ("s", "usage_recorded", usage)).root.context_tokens == 1000

@@ -1,17 +1,16 @@
 //! One turn, told from Ovo's events together with what passes through the conversation and the sampler.
 
-use std::future::Future;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures_timer::Delay;
 use ovo::{
     Agent, ErrorCode, EventBus, Message, OvoError, Role, TurnEvent, TurnEventKind, TurnInput, TurnOptions,
     TurnOutcome, Usage,
 };
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::Shared;
@@ -52,7 +51,8 @@ pub struct Turn {
     depth: Option<u32>,
     step: u32,
     calls: Vec<Call>,
-    result_overdue: Option<Pin<Box<Sleep>>>,
+    /// Not tokio's timer, which panics in a host that has not enabled it.
+    result_overdue: Option<Delay>,
     children: Children,
     pulse: Pulse,
     attempts: u32,
@@ -118,8 +118,8 @@ impl Turn {
             self.result_overdue = None;
             return;
         }
-        let timer = self.result_overdue.get_or_insert_with(|| Box::pin(tokio::time::sleep(WAIT_FOR_RESULT)));
-        if timer.as_mut().poll(context).is_ready() {
+        let timer = self.result_overdue.get_or_insert_with(|| Delay::new(WAIT_FOR_RESULT));
+        if timer.poll_unpin(context).is_ready() {
             self.result_overdue = None;
             self.close_ended_calls();
         }

@@ -99,7 +99,8 @@ class _Outline(msgspec.Struct):
     occurred_at: Any = None
 
 
-_decode = msgspec.json.Decoder(SessionEvent).decode
+# Not strict: an export through protobuf or a database may write 64-bit numbers as text.
+_decode = msgspec.json.Decoder(SessionEvent, strict=False).decode
 
 
 def parse(record: bytes) -> SessionEvent:

@@ -45,7 +45,7 @@ class TurnEvent(msgspec.Struct):
         return f"{self.run_id}.{self.seq}"
 
 
-_decode = msgspec.json.Decoder(TurnEvent).decode
+_decode = msgspec.json.Decoder(TurnEvent, strict=False).decode
 
 
 def _parse(record: bytes) -> TurnEvent:
