@@ -42,6 +42,7 @@ class NativeDecoder(Decoder):
     header: Header = msgspec.field(default_factory=lambda: Header(VERSION))
     introduced: list[str] = []
     in_turn: bool = False  # of the header's session
+    restart_key: str = ""  # of the error that ended an interrupted turn, until the next turn begins or ends
 
     def decode(self, record: bytes) -> Sequence[Event]:
         try:
@@ -67,7 +68,9 @@ class NativeDecoder(Decoder):
         if not line.session:
             line = replace(line, session=self.header.session or self.fallback_id)
         if type(line) in _TURN_EDGES and line.session == (self.header.session or self.fallback_id):
-            self.in_turn = type(line) is not TurnEnded
+            self.in_turn, self.restart_key = type(line) is not TurnEnded, ""
+        if self.restart_key and isinstance(line, Failure) and line.fatal:
+            line = replace(line, key=self.restart_key)  # the agent's own word on the same end
         if isinstance(line, SessionInfo) and (line.agent or line.session not in self.introduced):
             return (self._introduce(line),)
         if line.session in self.introduced:
@@ -78,8 +81,9 @@ class NativeDecoder(Decoder):
         """A turn that a dead process left open would look alive again with the new one."""
         if not self.in_turn:
             return ()
-        self.in_turn = False
-        return Failure(session, time, "internal", RESTARTED, fatal=True), TurnEnded(session, time, "failed")
+        self.in_turn, self.restart_key = False, f"restart@{self.header.pid}.{time}"
+        failure = Failure(session, time, "internal", RESTARTED, self.restart_key, fatal=True)
+        return failure, TurnEnded(session, time, "failed")
 
     def _introduce(self, info: SessionInfo) -> SessionInfo:
         """Adds what the header says of every session in the file."""
