@@ -75,6 +75,7 @@ class Prompt(BaseEvent, frozen=True, tag="prompt"):
 
     text: str = ""
     key: str = ""
+    automatic: bool = False  # it began the turn but is no typed prompt, such as a peer's message: not counted
 
 
 class Reply(BaseEvent, frozen=True, tag="reply"):

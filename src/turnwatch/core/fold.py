@@ -167,10 +167,10 @@ class Fold:
             turn = self._open_turn(event.time)
         turn.prompt = text = event.text[:PREVIEW]
         view.first_prompt = view.first_prompt or text
-        view.counts.prompts += 1
+        view.counts.prompts += not event.automatic
         if view.steers and (steer := self._queued_steer("", text)):
             steer.status, steer.settled = "delivered", event.time  # too late to steer, it became this prompt
-        self._keep(ev.Prompt(event.session, event.time, text, event.key))
+        self._keep(ev.Prompt(event.session, event.time, text, event.key, event.automatic))
 
     def _turn_ended(self, event: ev.TurnEnded) -> None:
         view = self.view
