@@ -1,0 +1,162 @@
+"""What transcripts and streams share: the model API's messages, and one conversation's turns."""
+
+from typing import Any
+
+import msgspec
+
+from turnwatch.core.events import (
+    CallEnded,
+    CallOutcome,
+    CallStarted,
+    Event,
+    Reply,
+    SessionInfo,
+    TurnEnded,
+    TurnOutcome,
+    TurnStarted,
+    Usage,
+)
+from turnwatch.runtimes.claude_code.errors import tool_error_code
+from turnwatch.runtimes.decoding import call_text
+
+SYNTHETIC = "<synthetic>"  # the model of messages that Claude Code wrote itself
+INTERRUPTED = "[Request interrupted"
+COMMAND_TAGS = ("<command-name>", "<local-command-", "<bash-input>", "<bash-stdout>", "<user-memory-input>")
+NOTIFICATION_TAG = "<task-notification>"
+QUESTION_TOOLS = (
+    "AskUserQuestion",
+    "ExitPlanMode",
+)  # they ask through a permission request, for more than a yes
+MOST_CONVERSATIONS = 64
+# What versions that record no reason put in a result.
+_REJECTED = ("The user doesn't want to proceed", "Claude requested permissions to", "Permission to use ")
+
+
+class Part(msgspec.Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+
+
+class Block(msgspec.Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    tool_use_id: str = ""
+    content: str | list[Part] | Part | None = None
+    is_error: bool | None = None
+
+
+class Tokens(msgspec.Struct, gc=False):
+    input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+class Message(msgspec.Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    content: str | list[Block] | None = None
+    stop_reason: str | None = None
+    usage: Tokens | None = None
+
+
+class Origin(msgspec.Struct, gc=False):
+    kind: str = "human"
+
+
+class ErrorDetails(msgspec.Struct, gc=False):
+    context_full: str | None = None
+    compaction_error: str | None = None
+
+
+class _Kind(msgspec.Struct):
+    type: Any = None
+    subtype: Any = None
+
+
+def is_wanted(record: bytes, types: frozenset[str], subtypes: frozenset[str]) -> bool:
+    """Whether a record that does not fit our fields is damaged, rather than of a kind that we do not read."""
+    kind = msgspec.json.decode(record, type=_Kind)
+    return str(kind.subtype) in subtypes if kind.type == "system" else str(kind.type) in types
+
+
+def text_of(content: str | list[Block] | list[Part] | Part | None) -> str:
+    if isinstance(content, str):
+        return content
+    parts = content if isinstance(content, list) else [content] if content else []
+    return "\n".join(part.text or "" if part.type == "text" else f"[{part.type}]" for part in parts)
+
+
+class Conversation(msgspec.Struct, omit_defaults=True):
+    """The main conversation or a sub-agent's. Methods append to `events`."""
+
+    id: str
+    open: bool = False
+    last: str = ""  # in the open turn: "prompt", "text" or "call"
+    model: str = ""
+    message: str = ""  # a reply is spread over several lines, and each repeats its usage
+    output_tokens: int = 0
+
+    def begin(self, events: list[Event], time: float, turn: str) -> None:
+        self.open, self.last = True, "prompt"
+        events.append(TurnStarted(self.id, time, turn))
+
+    def end(self, events: list[Event], time: float, outcome: TurnOutcome) -> None:
+        self.open = False
+        events.append(TurnEnded(self.id, time, outcome))
+
+    def reply(self, events: list[Event], time: float, key: str, message: Message) -> None:
+        session, usage = self.id, message.usage
+        if message.id != self.message:
+            self.message = message.id or ""
+            if not self.open:  # a Stop hook or a shell command can set the model going with no prompt
+                self.begin(events, time, key)
+            if message.model != self.model and message.model:
+                self.model = message.model
+                events.append(SessionInfo(session, time, model=self.model))
+            if usage is not None:
+                context = (
+                    (usage.input_tokens or 0)
+                    + (usage.cache_creation_input_tokens or 0)
+                    + (usage.cache_read_input_tokens or 0)
+                )
+                self.output_tokens = output = usage.output_tokens or 0
+                events.append(Usage(session, time, context or None, None, context, output))
+        elif usage is not None and (output := usage.output_tokens or 0) > self.output_tokens:
+            # Older versions give the final count only on a reply's last line.
+            events.append(Usage(session, time, output_tokens=output - self.output_tokens))
+            self.output_tokens = output
+        content = message.content
+        for block in content if type(content) is list else (Block("text", text_of(content)),):
+            if block.type == "tool_use":
+                self.last = "call"
+                summary, arguments = call_text(block.input)
+                events.append(CallStarted(session, time, block.id, block.name, summary, arguments))
+            elif block.type == "text" and block.text:
+                self.last = "text"
+                events.append(Reply(session, time, block.text, key))
+
+    def result(self, time: float, block: Block, ended: str | None, denial: str | None) -> CallEnded:
+        content = block.content
+        output = content if type(content) is str else text_of(content)
+        if not block.is_error:
+            return CallEnded(self.id, time, block.tool_use_id, "ok", output)
+        outcome: CallOutcome = "failed"
+        # A cancelled call carries the same text and kind as a denied one.
+        if ended == "stopped_during_run" or output.startswith(INTERRUPTED):
+            outcome = "cancelled"
+        elif denial or output.startswith(_REJECTED):
+            outcome = "denied"
+        return CallEnded(self.id, time, block.tool_use_id, outcome, output, tool_error_code(output))
+
+
+def remember(conversations: dict[str, Conversation], session: str) -> Conversation:
+    """Adds a conversation, and forgets a finished one if there are too many."""
+    if len(conversations) >= MOST_CONVERSATIONS:
+        oldest_first = list(conversations.values())[1:]
+        del conversations[min(oldest_first, key=lambda conversation: conversation.open).id]
+    conversations[session] = conversation = Conversation(session)
+    return conversation

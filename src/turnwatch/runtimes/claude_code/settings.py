@@ -1,0 +1,90 @@
+"""Adding turnwatch's hooks to the user's settings.json, and taking them out again."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from turnwatch.paths import state_folder
+from turnwatch.runtimes.api import FileChange, Refused
+from turnwatch.runtimes.claude_code.registry import config_folder
+
+# Event -> its timeout in seconds. None fires for each tool call, so an agent's work is not slowed.
+EVENTS = {"PreCompact": 5, "PostCompact": 5, "Stop": 5, "StopFailure": 5, "PermissionRequest": 86400}
+_OURS = "turnwatch/runtimes/claude_code/hook.py"
+
+
+def settings_path() -> Path:
+    return config_folder() / "settings.json"
+
+
+def hook_command() -> str:
+    # Status 2 blocks the agent, and Python exits with 2 if the script is gone.
+    script = Path(__file__).with_name("hook.py")
+    return shlex.join([sys.executable, "-I", "-S", str(script), str(state_folder())]) + " || true"
+
+
+class Hooks:
+    def install(self) -> Sequence[FileChange]:
+        return _plan(EVENTS)
+
+    def uninstall(self) -> Sequence[FileChange]:
+        return _plan({})
+
+
+def _plan(events: dict[str, int]) -> Sequence[FileChange]:
+    path = settings_path()
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        settings = json.loads(text.strip() or "{}")
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refused(f"{path} cannot be read, and is left as it is: {error}") from error
+    before = settings.get("hooks", {}) if isinstance(settings, dict) else None
+    if not isinstance(before, dict) or not all(isinstance(before.get(event, []), list) for event in events):
+        raise Refused(f"{path} is not in the form of Claude Code's settings, and is left as it is")
+    hooks = dict(before)
+    for event in [*before, *(event for event in events if event not in before)]:
+        groups = before.get(event, [])
+        if not isinstance(groups, list):
+            continue
+        wanted = (
+            [{"type": "command", "command": hook_command(), "timeout": events[event]}]
+            if event in events
+            else []
+        )
+        if [hook for group in groups for hook in _ours(group)] != wanted:
+            hooks[event] = [*_without_ours(groups), *([{"hooks": wanted}] if wanted else [])]
+            if not hooks[event]:
+                del hooks[event]
+    if hooks == before:
+        return ()
+    settings["hooks"] = hooks
+    if not hooks:
+        del settings["hooks"]
+    indent = found[1] if (found := re.search(r"\n([ \t]+)\S", text)) else "  "
+    ending = "" if text.endswith("}") else "\n"
+    if not settings and not path.is_symlink():
+        return [FileChange(path, None)]
+    content = json.dumps(settings, indent=indent, ensure_ascii=False) + ending
+    return [
+        FileChange(path, content.encode(errors="backslashreplace").decode())
+    ]  # keeps half a surrogate pair
+
+
+def _ours(group: Any) -> list[Any]:
+    hooks = group.get("hooks") if isinstance(group, dict) else None
+    hooks = hooks if isinstance(hooks, list) else []
+    return [hook for hook in hooks if isinstance(hook, dict) and _OURS in str(hook.get("command"))]
+
+
+def _without_ours(groups: list[Any]) -> list[Any]:
+    kept = []
+    for group in groups:
+        if not (ours := _ours(group)):
+            kept.append(group)
+        elif others := [hook for hook in group["hooks"] if hook not in ours]:
+            kept.append({**group, "hooks": others})
+    return kept

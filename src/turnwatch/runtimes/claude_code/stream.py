@@ -1,0 +1,284 @@
+"""Reading the stdout of `claude -p --output-format stream-json --verbose`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from turnwatch.core import events as ev
+from turnwatch.core.fold import REMEMBERED
+from turnwatch.runtimes.api import Decoder, Format
+from turnwatch.runtimes.claude_code.conversation import (
+    COMMAND_TAGS,
+    INTERRUPTED,
+    NOTIFICATION_TAG,
+    QUESTION_TOOLS,
+    SYNTHETIC,
+    Conversation,
+    Message,
+    Origin,
+    is_wanted,
+    remember,
+    text_of,
+)
+from turnwatch.runtimes.claude_code.errors import failed_compaction, fatal_error, retried_error
+from turnwatch.runtimes.decoding import call_text, parse_time
+
+_CONTROL = ("control_request", "control_response", "control_cancel_request")
+_TYPES = frozenset({"user", "assistant", "result", "stream_event", "command_lifecycle", *_CONTROL})
+_SUBTYPES = frozenset(
+    {"init", "status", "api_retry", "compact_boundary", "task_started", "task_notification"}
+)
+
+
+class _ResultNote(msgspec.Struct):
+    id: str = ""
+    call_ended: str | None = None
+    non_execution_kind: str | None = None
+
+
+class _Compaction(msgspec.Struct):
+    trigger: str | None = None
+    pre_tokens: int | None = None
+    post_tokens: int | None = None
+
+
+class _Control(msgspec.Struct):
+    subtype: str = ""
+    request_id: str = ""
+    tool_name: str = ""
+    tool_use_id: str = ""
+    input: Any = None
+
+
+class _ModelUsage(msgspec.Struct):
+    contextWindow: int | None = None
+    costUSD: float = 0.0
+
+
+class _Line(msgspec.Struct):
+    type: str = ""
+    subtype: str | None = None
+    session_id: str | None = None
+    uuid: str = ""
+    timestamp: Any = None
+    written_at: Any = None
+    cwd: str | None = None
+    model: str | None = None
+    message: Message | None = None
+    parent_tool_use_id: str | None = None
+    agent_id: str | None = None
+    isReplay: bool | None = None
+    origin: Origin | None = None
+    tool_result_meta: list[_ResultNote] | None = None
+    error: str | None = None
+    api_error_status: int | None = None
+    error_status: int | None = None
+    attempt: int | None = None
+    retry_delay_ms: float | None = None
+    status: str | None = None
+    compact_result: str | None = None
+    compact_error: str | None = None
+    compact_metadata: _Compaction | None = None
+    command_uuid: str | None = None
+    state: str | None = None
+    task_id: str = ""
+    task_type: str | None = None
+    tool_use_id: str | None = None
+    description: str | None = None
+    prompt: str | None = None
+    request_id: str | None = None
+    request: _Control | None = None
+    response: _Control | None = None
+    is_error: bool | None = None
+    terminal_reason: str | None = None
+    local_command: str | None = None
+    result: str | None = None
+    errors: list[str] | None = None
+    total_cost_usd: float | None = None
+    modelUsage: dict[str, _ModelUsage] | None = None
+    model_usage_since_last_result: dict[str, _ModelUsage] | None = None
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+
+
+class StreamDecoder(Decoder):
+    conversations: dict[str, Conversation] = msgspec.field(default_factory=dict)
+    session: str = ""  # control records name none
+    command: str = ""  # the message that starts the next run; its id is the turn's in the transcript too
+    runs: int = 0
+    prompted: bool = False  # the open run's prompt was counted
+    compacting: bool = False  # the next run is a /compact, and no turn
+    sub_agents: dict[str, str] = msgspec.field(default_factory=dict)  # by the call that started them
+    requests: dict[str, str] = msgspec.field(default_factory=dict)  # by the call that waits
+
+    def decode(self, record: bytes) -> Sequence[ev.Event]:
+        try:
+            line = _decode_line(record)
+        except msgspec.ValidationError:
+            if is_wanted(record, _TYPES, _SUBTYPES):
+                raise
+            return ()
+        if not (line.subtype in _SUBTYPES if line.type == "system" else line.type in _TYPES):
+            return ()
+        self.session = line.session_id or self.session or self.fallback_id
+        time = parse_time(line.written_at or line.timestamp)
+        events: list[ev.Event] = []
+        talk = self.conversations.get(self.session) or remember(self.conversations, self.session)
+        if line.parent_tool_use_id:
+            talk = self._sub_agent(events, time, line.parent_tool_use_id, line.agent_id)
+        if line.type == "assistant" and line.message:
+            self._assistant(events, talk, time, line, line.message)
+        elif line.type == "user" and line.message:
+            self._user(events, talk, time, line, line.message)
+        elif line.type == "system":
+            self._system(events, talk, time, line)
+        elif line.type == "result":
+            self._result(events, talk, time, line)
+        elif line.type == "stream_event":
+            events.append(ev.Progress(talk.id, time))
+        elif line.type in _CONTROL:
+            self._control(events, time, line)
+        elif line.state == "started" and not talk.open:
+            self.command = line.command_uuid or ""
+        return events
+
+    def _sub_agent(self, events: list[ev.Event], time: float, call: str, agent: str | None) -> Conversation:
+        session = agent or self.sub_agents.get(call) or call
+        if session not in self.conversations:
+            self.sub_agents = {c: s for c, s in self.sub_agents.items() if s in self.conversations}
+            self.sub_agents[call] = session
+            events.append(ev.SessionInfo(session, time, parent=self.session, parent_call=call))
+            remember(self.conversations, session).begin(events, time, "")
+        return self.conversations[session]
+
+    def _assistant(
+        self, events: list[ev.Event], talk: Conversation, time: float, line: _Line, message: Message
+    ) -> None:
+        if talk.id == self.session and self.runs == 1 and talk.open and not self.prompted:
+            self._prompt(events, talk, time, "")  # prompts are echoed only with --replay-user-messages
+        if line.error:
+            text = text_of(message.content)
+            events.append(fatal_error(talk.id, time, line.uuid, line.error, line.api_error_status, text))
+            talk.last = "error"
+        elif message.model != SYNTHETIC:
+            if message.usage:
+                message.usage.output_tokens = None  # only the starting value
+            talk.reply(events, time, line.uuid, message)
+
+    def _prompt(
+        self, events: list[ev.Event], talk: Conversation, time: float, text: str, automatic: bool = False
+    ) -> None:
+        if not talk.open:
+            talk.begin(events, time, "")
+        self.prompted = True
+        events.append(ev.Prompt(talk.id, time, text, automatic=automatic))
+
+    def _user(
+        self, events: list[ev.Event], talk: Conversation, time: float, line: _Line, message: Message
+    ) -> None:
+        blocks = message.content if isinstance(message.content, list) else []
+        results = [block for block in blocks if block.type == "tool_result"]
+        notes = {note.id: note for note in line.tool_result_meta or ()}
+        for block in results:
+            note = notes.get(block.tool_use_id) or _ResultNote()
+            events.append(talk.result(time, block, note.call_ended, note.non_execution_kind))
+            if request := self.requests.pop(block.tool_use_id, None):
+                events.append(ev.RequestClosed(self.session, time, request))
+            child = self.conversations.get(self.sub_agents.get(block.tool_use_id, ""))
+            if child and child.open and child.id == block.tool_use_id:  # older versions announce no tasks
+                child.end(events, time, "completed")
+        text = "" if results else text_of(message.content)
+        if not line.isReplay or results or text.startswith((*COMMAND_TAGS, INTERRUPTED)):
+            return
+        if not (self.prompted and talk.open):
+            automatic = bool(line.origin and line.origin.kind != "human") or text.startswith("<command-")
+            self._prompt(events, talk, time, text, automatic)
+        elif not text.startswith(NOTIFICATION_TAG):
+            events.append(ev.Steer(talk.id, time, text, "delivered"))
+
+    def _system(self, events: list[ev.Event], talk: Conversation, time: float, line: _Line) -> None:
+        session = talk.id
+        if line.subtype == "init":
+            talk.model = line.model or talk.model
+            events.append(ev.SessionInfo(session, time, cwd=line.cwd or "", model=talk.model))
+            if not self.compacting:
+                self.runs, self.prompted = self.runs + 1, False
+                talk.begin(events, time, self.command)
+            self.command, self.compacting = "", False
+        elif line.subtype == "api_retry":
+            name, status = line.error or "", line.error_status
+            text = f"{status} {name}" if status else "The connection failed"
+            wait = line.retry_delay_ms or 0
+            events.append(
+                retried_error(session, time, line.uuid, name, status, text, line.attempt or 1, wait)
+            )
+        elif line.subtype == "status" and line.status == "compacting":
+            self.compacting = not talk.open
+            events.append(ev.CompactionStarted(session, time, "" if talk.open else "manual"))
+        elif line.subtype == "status" and line.compact_result == "failed":
+            events += failed_compaction(session, time, line.uuid, line.compact_error or "")
+        elif line.subtype == "compact_boundary":
+            facts = line.compact_metadata or _Compaction()
+            trigger: ev.Trigger = "manual" if facts.trigger == "manual" else ""
+            events.append(
+                ev.CompactionEnded(session, time, "ok", trigger, facts.pre_tokens, facts.post_tokens)
+            )
+        elif line.subtype == "task_started" and line.task_type == "local_agent" and line.tool_use_id:
+            child = self._sub_agent(events, time, line.tool_use_id, line.task_id)
+            events.append(ev.SessionInfo(child.id, time, line.description or ""))
+            events.append(ev.Prompt(child.id, time, line.prompt or ""))
+        elif line.subtype == "task_notification" and (task := self.conversations.get(line.task_id)):
+            outcomes: dict[str | None, ev.TurnOutcome] = {"failed": "failed", "stopped": "cancelled"}
+            task.end(events, time, outcomes.get(line.status, "completed"))
+
+    def _result(self, events: list[ev.Event], talk: Conversation, time: float, line: _Line) -> None:
+        window = (line.modelUsage or {}).get(talk.model, _ModelUsage()).contextWindow
+        # A fork's total includes its parent's cost, so the run's own is better where it is given.
+        own = line.model_usage_since_last_result
+        cost = line.total_cost_usd if own is None else sum(usage.costUSD for usage in own.values())
+        events.append(ev.Usage(talk.id, time, context_limit=window, cost=cost, total=own is None))
+        self.command, self.compacting = "", False
+        if line.local_command and not talk.open:
+            return
+        if not (self.prompted and talk.open) and not line.origin and not line.local_command:
+            self._prompt(events, talk, time, "")
+        # An API failure has the subtype "success" and a cancel "error_during_execution": go by the reason.
+        reason = line.terminal_reason or line.subtype or ""
+        if reason.startswith("aborted"):
+            talk.end(events, time, "cancelled")
+        elif line.is_error or reason.startswith("error"):
+            if talk.last != "error":
+                text = line.result or "\n".join(line.errors or ()) or reason
+                events.append(fatal_error(talk.id, time, line.uuid, reason, line.api_error_status, text))
+            talk.end(events, time, "failed")
+        else:
+            talk.end(events, time, "completed")
+
+    def _control(self, events: list[ev.Event], time: float, line: _Line) -> None:
+        asked = line.request
+        if asked and asked.subtype == "can_use_tool" and line.request_id:
+            self.requests = dict([*self.requests.items(), (asked.tool_use_id, line.request_id)][-REMEMBERED:])
+            text = f"{asked.tool_name} {call_text(asked.input)[0]}"
+            opened = ev.RequestOpened(self.session, time, line.request_id, text, call=asked.tool_use_id)
+            is_question = asked.tool_name in QUESTION_TOOLS
+            events.append(msgspec.structs.replace(opened, kind="question") if is_question else opened)
+        elif not asked and (request := line.response.request_id if line.response else line.request_id):
+            events.append(ev.RequestClosed(self.session, time, request))
+
+
+def _is_stream(records: Sequence[dict[str, Any]]) -> bool:
+    return any(
+        "session_id" in record
+        and "sessionId" not in record
+        and (
+            record.get("type") == "command_lifecycle"
+            or (record.get("type") in ("system", "result") and "subtype" in record)
+            or (record.get("type") in ("assistant", "user") and "parent_tool_use_id" in record)
+        )
+        for record in records
+    )
+
+
+STREAM = Format("claude-code/stream", 1, StreamDecoder, "stream", _is_stream, ("tool output",))
