@@ -106,11 +106,19 @@ class _Pairing:
                 self._steer(placed, event)
             case ev.CompactionStarted() | ev.CompactionEnded():
                 self._compact(placed, event)
+            case ev.TurnStarted(resumed=True):
+                self._take_back_end()
             case ev.TurnEnded():
                 for item in self._open.values():
                     if item.status == "waiting":
                         item.status, item.ended = "unanswered", event.time
                 self._add(placed, "end", event.outcome, "", "")
+
+    def _take_back_end(self) -> None:
+        ends = [item.time for item in self.items if item.kind == "end"]
+        self.items = [item for item in self.items if item.kind != "end"]
+        if (attempt := self._compaction) and attempt.status == "cancelled" and attempt.ended in ends:
+            attempt.status, attempt.ended = "running", None
 
     def _steer(self, placed: Placed, event: ev.Steer) -> None:
         for item in self._steers:
