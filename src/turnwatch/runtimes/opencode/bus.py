@@ -107,7 +107,7 @@ class BusDecoder(Decoder):
         if info and kind in _SESSIONS:
             known.created = info.time.created
             title = "" if info.title.startswith("New session - ") else info.title
-            time = info.time.created / 1000
+            time = known.heard or info.time.created / 1000
             return (ev.SessionInfo(session, time, title, info.directory, parent=info.parent or ""),)
         return _live_events(kind, envelope.id, said, known)
 

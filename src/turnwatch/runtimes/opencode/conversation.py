@@ -121,6 +121,9 @@ class Conversation(msgspec.Struct, omit_defaults=True):
     def _begin_step(self, info: Info) -> list[ev.Event]:
         time, asker = info.time.created / 1000, info.parent or ""
         events: list[ev.Event] = [ev.SessionInfo(self.id, time, model=info.model)]
+        if self.busy and self.running and self.step:  # it ended while nobody listened
+            unseen = (part for part, stage in self.step.stages.items() if stage != "done")
+            events += [ev.CallEnded(self.id, self.heard, part) for part in unseen]
         if self.running and self.step and asker != self.asker:
             # The last step never ended, so its process died, and what looked like a steer was a prompt.
             events.append(self.open_turn(asker, time))

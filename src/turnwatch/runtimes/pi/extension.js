@@ -36,6 +36,7 @@ function preview(content, length = PREVIEW) {
 class Report {
   turn = ""; // the latest; its id is its first message's timestamp, as in the session file
   running = false;
+  asking = false;
   outcome = "completed";
   failedCompactions = 0;
   queued = [];
@@ -161,11 +162,13 @@ class Report {
 
   carryOut({ action, session, turn, text }) {
     if (session !== this.session) throw new Error("this pi has moved on to another session");
-    if (turn && !(this.running && turn === this.turn)) throw new Error("that turn is over");
+    // Before this process's first turn, an open one is only what a crash left behind.
+    if (turn && this.turn && !(this.running && turn === this.turn)) throw new Error("that turn is over");
     if (action === "cancel") {
       if (this.ctx.isIdle()) throw new Error("no turn is running");
       this.ctx.abort();
     } else if (action === "compact") {
+      if (this.asking) throw new Error("a dialog is open, and pi would compact only once it is answered");
       this.ctx.compact();
     } else if (action === "steer") {
       if (!this.running && !this.ctx.isIdle()) throw new Error("pi takes no message while it compacts");
@@ -227,7 +230,11 @@ export default function (pi) {
   on("session_compact_failed", (event) => report.compactionFailed(event));
   onDialog("ui_prompt_start", ({ kind, title }) => {
     if (kind === "custom" && !report.running) return; // a panel that the user opened
+    report.asking = true;
     report.write({ type: "request_opened", request: "dialog", kind: "question", text: preview(title ?? "a dialog") });
   });
-  onDialog("ui_prompt_end", () => report.write({ type: "request_closed", request: "dialog" }));
+  onDialog("ui_prompt_end", () => {
+    report.asking = false;
+    report.write({ type: "request_closed", request: "dialog" });
+  });
 }

@@ -54,9 +54,11 @@ def presences(sessions: Sequence[Session]) -> Iterator[tuple[SessionKey, Presenc
     processes = running()
     in_tools = dict(_sessions_in_tools(processes)) if any(session.calls for session in sessions) else {}
     for session in sessions:
-        if _reports_itself(session) or not _is_in(folders, session):
+        if _was_resumed_after_a_crash(session):
+            yield session.key, Presence(Status(state="idle", since=session.updated))
+        elif _reports_itself(session) or not _is_in(folders, session):
             continue
-        if session.calls and (process := in_tools.get(session.id)):
+        elif session.calls and (process := in_tools.get(session.id)):
             yield session.key, Presence(Status(alive=True), _controls(process, session.id), HINT, process.pid)
         elif not any(_could_run(process, session, now) for process in processes):
             yield session.key, Presence(Status(alive=False))
@@ -65,6 +67,17 @@ def presences(sessions: Sequence[Session]) -> Iterator[tuple[SessionKey, Presenc
                 session.key,
                 Presence(Status(state="busy" if _is_recovering(session, now) else None), hint=HINT),
             )
+
+
+def _was_resumed_after_a_crash(session: Session) -> bool:
+    """Its turn never ended, and nothing has happened since a living process opened it."""
+    return session.last_turn == "running" and any(
+        (agent := sighting.view.agent)
+        and agent.pid
+        and session.turn_started < agent.since >= session.updated - SLACK
+        and ProcessId(agent.pid, agent.pid_start).is_alive()
+        for sighting in session.sightings
+    )
 
 
 def _reports_itself(session: Session) -> bool:

@@ -98,13 +98,17 @@ class _Settled(_Line, tag="agent_settled"):
     aborted: bool = False
 
 
+class _Appended(_Line, tag="entry_appended"):
+    entry: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
 class _Named(_Line, tag="session_info_changed"):
     name: str | None = None
 
 
 _decode = known_records(
     (_Header | _Response | _Named | _Said | _Delta | _Call | _Output | _Result | _Queues | _Dialog)
-    | (_Retry | _SummaryRetry | _Compacting | _Compacted | _AttemptEnded | _Settled)
+    | (_Retry | _SummaryRetry | _Compacting | _Compacted | _AttemptEnded | _Settled | _Appended)
 )
 OWN_ID = "turnwatch"  # pi echoes a command's id in its response
 _TRIGGERS: dict[str, ev.Trigger] = {"manual": "manual", "threshold": "threshold", "overflow": "overflow"}
@@ -200,7 +204,8 @@ class StreamDecoder(Decoder):
             case _Queues():
                 return self._queues([text[:PREVIEW] for text in line.steering + line.follow_up])
             case _SummaryRetry():
-                return [replace(self._compaction_error(line.error_message), attempt=line.attempt)]
+                text = f"Summarization failed: {line.error_message}"
+                return [replace(self._compaction_error(text), attempt=line.attempt)]
             case _Retry() if self.error:
                 retry_at = self.error.time + line.delay_ms / 1000 if self.error.time else None
                 return [replace(self.error, attempt=line.attempt, retry_at=retry_at)]
@@ -219,6 +224,8 @@ class StreamDecoder(Decoder):
                 return self._settle(aborted=False)
             case _Settled():
                 return self._settle(line.aborted)
+            case _Appended():  # only for its time, which the events after it lack
+                return [ev.SessionInfo(session, parse_time(line.entry.get("timestamp")))]
             case _Named():
                 return [ev.SessionInfo(session, title=line.name or "")]
         return []

@@ -1,0 +1,35 @@
+import pytest
+
+from tests.support.commands import turnwatch
+from turnwatch.runtimes.api import Refused
+from turnwatch.runtimes.pi import RUNTIME
+
+
+@pytest.fixture
+def extension(home):
+    return home / ".pi/agent/extensions/turnwatch.js"
+
+
+def advice():
+    return list(RUNTIME.doctor())[-1].text
+
+
+def test_it_is_installed_updated_and_removed(extension):
+    assert "would add cancel" in advice()
+    assert turnwatch("install", "pi", "--yes").returncode == 0
+    assert not RUNTIME.installer.install()
+    assert "is installed" in advice()
+
+    extension.write_text(extension.read_text()[:200])
+    assert "out of date" in advice()
+    assert [change.path for change in RUNTIME.installer.install()] == [extension]
+    assert turnwatch("uninstall", "pi", "--yes").returncode == 0
+    assert not extension.exists()
+
+
+def test_a_file_of_the_users_own_is_left_alone(extension):
+    extension.parent.mkdir(parents=True)
+    extension.write_text("export default () => {};\n")
+    with pytest.raises(Refused, match="not turnwatch's own"):
+        RUNTIME.installer.install()
+    assert not RUNTIME.installer.uninstall()
