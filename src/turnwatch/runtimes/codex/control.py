@@ -11,7 +11,7 @@ from turnwatch.runtimes.codex.messages import APPROVALS, Message
 from turnwatch.runtimes.codex.rpc import Address, Connection, Heard, Rejected, connect, introduce, snapshot_in
 
 REPLAY_WITHIN = 5.0
-_STOPS_COMMANDS = "the commands that it started; those of earlier turns go on"
+_STOPS_COMMANDS = "The commands that the turn started are stopped; those of earlier turns go on."
 
 
 class _Thread:
@@ -111,10 +111,10 @@ def server_controls(address: Address, via: str, session: Session) -> Mapping[Act
         return Control(via, send, warning)
 
     lost = " A queued steer is lost." if any(steer.status == "queued" for steer in session.steers) else ""
-    interrupts = f"This also interrupts the running turn and stops {_STOPS_COMMANDS}.{lost}"
+    interrupts = f"This also interrupts the running turn. {_STOPS_COMMANDS}{lost}"
     waits = "It is delivered once the present call or model request ends."
     return {
-        "cancel": control(_Thread.cancel, f"This ends the turn and stops {_STOPS_COMMANDS}.{lost}"),
+        "cancel": control(_Thread.cancel, f"{_STOPS_COMMANDS}{lost}"),
         "compact": control(_Thread.compact, interrupts if session.turn else ""),
         "steer": control(_Thread.steer, waits if session.turn else "This starts a new turn."),
         "approve": control(_Thread.answer),

@@ -22,8 +22,9 @@ SEVERAL_THREADS = (
 )
 _MARK = "›"  # begins the input box, a past prompt and a dialog's chosen line alike
 _CHOICE = re.compile(r"› \d+\. ")
+_REFUSAL = "tell Codex what to do differently"
 _BUSY = re.compile(r"\S .*\(\d[\dhms ]* • esc to interrupt\)")
-_SPINNER = re.compile("[⠀-⣿]")
+_SPINNER = re.compile("[\u2800-\u28ff]")
 _FOOTER_LINES = 4
 
 
@@ -32,21 +33,21 @@ def read_screen(screen: Screen) -> Reading:
     while lines and not lines[-1]:
         lines.pop()
     top = max((number for number, line in enumerate(lines) if line.startswith(_MARK)), default=None)
-    if top is None:
+    if top is None or "│" in lines[top]:  # a side chat has a second input box
         return Reading("unknown")
-    end = next((number for number in range(top, len(lines)) if not lines[number]), len(lines))
-    column, row = screen.cursor
-    if not top <= row < end:
-        approval = _CHOICE.match(lines[top]) and any(
-            "tell Codex what to do differently" in line for line in lines[top:]
-        )
+    # The input box has the cursor, and ends at an empty line or a rule above the footer.
+    row = screen.cursor[1]
+    end = next((number for number in range(row + 1, len(lines)) if not lines[number].strip("─")), None)
+    if row < top or end is None or len(lines) - end > _FOOTER_LINES:
+        approval = _CHOICE.match(lines[top]) and any(_REFUSAL in line for line in lines[top:])
         return Reading("dialog" if approval else "unknown")
-    box = [line[2:] for line in screen.solid_lines[top:end]]
-    if len(lines) - end > _FOOTER_LINES or column > len(lines[row]) + 2:  # a menu, or a chat at the side
+    if any(line[:2].strip() for line in lines[top + 1 : end]):  # the mark is a past prompt's: `!` mode
         return Reading("unknown")
+    draft = "\n".join(line[2:] for line in screen.solid_lines[top:end]).strip()
+    has_placeholder = lines[top] != _MARK and screen.cursor == (2, top)
     # The status line gives way to a reply while that is being written, but the title keeps its spinner.
     busy = _SPINNER.match(screen.title) or any(map(_BUSY.match, lines[max(top - 12, 0) : top]))
-    return Reading("busy" if busy else "idle", "\n".join(box).strip())
+    return Reading("busy" if busy else "idle", draft if draft or has_placeholder else None)
 
 
 def key_controls(process: ProcessId, home: Home, thread: str) -> Mapping[Action, Control]:
@@ -63,7 +64,7 @@ def key_controls(process: ProcessId, home: Home, thread: str) -> Mapping[Action,
     keyboard = Keyboard.of(process, read)
     if keyboard is None:
         return {}
-    warning = "This ends the turn and stops the commands that it started. An open approval is refused."
+    warning = "The commands that the turn started are stopped. An open approval is refused."
     escape = keyboard.cancel("Escape", in_dialog=True, warning=warning)
 
     def cancel(order: Order, session: Session) -> None:

@@ -1,0 +1,108 @@
+"""Starts the real Codex against the fake model."""
+
+from pathlib import Path
+
+import psutil
+
+from tests.interop.harness import Call, Reply
+from tests.support.commands import objects
+from tests.support.waiting import wait_for
+
+_CONFIG = """\
+model = "fake-model"
+model_provider = "fake"
+model_context_window = 100000
+model_auto_compact_token_limit = 80000
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+check_for_update_on_startup = false
+web_search = "disabled"
+analytics = {{ enabled = false }}
+feedback = {{ enabled = false }}
+otel = {{ exporter = "none", metrics_exporter = "none" }}
+
+[features]
+plugins = false
+remote_plugin = false
+apps = false
+daemon_updates = false
+in_app_updates = false
+api_key_model_discovery = false
+shell_snapshot = false
+
+[model_providers.fake]
+name = "fake"
+base_url = "{url}/v1"
+env_key = "FAKE_API_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 1
+
+[projects."{project}"]
+trust_level = "trusted"
+"""
+
+ASKS_FIRST = ("-a", "on-request", "-s", "read-only")
+
+
+def shell(command, *, wait_ms=30_000, **arguments):
+    call = {"cmd": command, "login": False, "yield_time_ms": wait_ms, **arguments}
+    return Reply(calls=[Call("exec_command", call)])
+
+
+def needs_approval(command):
+    return shell(command, sandbox_permissions="require_escalated", justification="It writes.")
+
+
+def _asks_for_title(request):
+    return "title" in str(request.body.get("text", {}).get("format"))
+
+
+class Codex:
+    def __init__(self, model, tmux, agent_env, project):
+        self.tmux = tmux
+        self.project = project
+        self.env = agent_env | {"FAKE_API_KEY": "dummy"}
+        self.home = Path(agent_env["HOME"], ".codex")
+        self.home.mkdir()
+        (self.home / "config.toml").write_text(_CONFIG.format(url=model.url, project=project))
+        model.rule(_asks_for_title, Reply('{"title": "A test"}'))
+
+    def start(self, *arguments):
+        return self.tmux.start(["codex", *arguments], env=self.env, cwd=self.project)
+
+    def enter(self, pane, text):
+        """Codex takes an Enter that follows fast typing for part of a paste, but not one after a real paste."""
+        self.tmux.run("set-buffer", "--", text, ";", "paste-buffer", "-p", "-d", "-t", pane.id)
+        pane.wait_for(f"› {text}")
+        pane.press("Enter")
+
+    def commands(self):
+        """The arguments of the `sleep` commands that run in this test's project."""
+        processes = psutil.process_iter(["name", "cmdline", "cwd"])
+        return {
+            process.info["cmdline"][1]
+            for process in processes
+            if process.info["name"] == "sleep"
+            and process.info["cmdline"]
+            and process.info["cwd"] == str(self.project)
+        }
+
+
+def session(*sources, **wanted):
+    """Waits until `turnwatch sessions` shows one with these values."""
+    seen = []
+
+    def found():
+        seen[:] = objects("sessions", *sources)
+        return next((each for each in seen if wanted.items() <= each.items()), None)
+
+    return wait_for(found, lambda: f"{wanted} in {seen}")
+
+
+def act(action, seen, *arguments, outcome="confirmed"):
+    status = 0 if outcome == "confirmed" else 1
+    patience = ("--timeout", 60)  # a loaded machine must not make a receipt unconfirmed
+    [receipt] = objects(action, seen["id"], *arguments, "--yes", *patience, status=status)
+    assert receipt["outcome"] == outcome, receipt
+    return receipt

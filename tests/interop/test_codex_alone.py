@@ -1,0 +1,102 @@
+"""Codex without its daemon: a TUI that takes only keys, and `codex exec`."""
+
+import json
+import subprocess
+
+import psutil
+import pytest
+
+from tests.interop.codex import ASKS_FIRST, Codex, act, needs_approval, session, shell
+from tests.interop.harness import Fail, Gate, Reply
+from tests.support.commands import TURNWATCH, objects
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def codex(model, tmux, agent_env, project):
+    return Codex(model, tmux, agent_env, project)
+
+
+def test_keys_never_answer_a_dialog_or_join_a_draft(codex, model, project):
+    model.script(needs_approval("touch no"))
+    pane = codex.start("--no-daemon", *ASKS_FIRST, "Write the file")
+    pane.wait_for("Would you like to run")
+    asking = session(tool_calls=1)
+    for refused in (["compact"], ["steer", "yes"], ["approve"]):
+        act(refused[0], asking, *refused[1:], outcome="refused")
+    assert "Would you like to run" in pane.screen()
+    assert act("cancel", asking)["via"].startswith("keys")
+    idle = session(state="idle", last_turn="cancelled")
+    assert not (project / "no").exists()
+
+    thinking = Gate()
+    model.script(Reply("Too late.", gate=thinking))
+    codex.enter(pane, "Think")
+    thinking.wait_until_reached()
+    pane.type("my draft")
+    pane.wait_for("› my draft")
+    act("cancel", session(state="working"))
+    pane.wait_until_gone("esc to interrupt")
+    assert "draft" in act("compact", idle, outcome="refused")["detail"]
+    assert "draft" in act("steer", idle, "Go on", outcome="refused")["detail"]
+    assert "› my draft\n" in pane.screen()
+
+    pane.press("C-u")
+    pane.wait_until_gone("my draft")
+    model.script(Reply("A summary."), Reply("Going on."))
+    act("compact", idle)
+    act("steer", session(state="idle", compactions_ok=1), "Go on")
+    pane.wait_for("Going on.")
+    assert model.requests[-1].ends_with("Go on")
+    assert not any(request.mentions("my draft") for request in model.requests)
+
+
+def test_two_sessions_in_one_folder_are_never_confused(codex, model):
+    model.script(
+        shell("sleep 900", wait_ms=250), Reply("The server is up."), shell("sleep 901; true", wait_ms=300_000)
+    )
+    first = codex.start("--no-daemon", "Start the server")
+    first.wait_for("The server is up.")
+    codex.enter(first, "Run the tests")
+    cancelled = session(activity="exec_command sleep 901; true")
+    model.script(shell("sleep 902", wait_ms=300_000))
+    second = codex.start("--no-daemon", "Run the tests")
+    spared = session(activity="exec_command sleep 902")
+    wait_for(lambda: codex.commands() == {"900", "901", "902"})
+
+    act("cancel", cancelled)
+    wait_for(lambda: codex.commands() == {"900", "902"}, codex.commands)
+    assert "interrupted" not in second.screen()
+    session(id=spared["id"], state="working")
+
+    # After /new the process still holds the old thread, and keys would reach the new one.
+    codex.enter(first, "/new")
+    first.wait_for("Where should the new conversation run?")
+    act("steer", cancelled, "Go on", outcome="refused")
+    first.press("Enter")
+    wait_for(lambda: len(list(codex.home.glob("thread-writer-locks/[!.]*"))) == 3)
+    act("steer", cancelled, "Go on", outcome="refused")
+    assert "Go on" not in first.screen()
+
+    act("terminate", spared)
+    second.wait_for_exit()
+    assert psutil.Process(first.pid).status() != psutil.STATUS_ZOMBIE
+    session(id=spared["id"], state="ended", can=[])
+
+
+def test_exec_under_turnwatch_run(codex, model):
+    model.script(Fail(500), shell("cat missing"), shell("sleep 900", wait_ms=300_000))
+    command = [*TURNWATCH, "run", "--", "codex", "exec", "--json", "Run the tests"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=codex.env, cwd=codex.project, **pipes) as run:
+        wait_for(codex.commands)
+        hung = session(state="working", activity="exec_command sleep 900", prompts=1, tool_calls=2)
+        assert len(objects("sessions")) == 1
+        assert "terminated" in act("cancel", hung, outcome="refused")["detail"]
+        act("terminate", hung)
+        output, _ = run.communicate()
+    assert run.returncode == 1
+    assert json.loads(output.splitlines()[0]) == {"type": "thread.started", "thread_id": hung["id"]}
+    wait_for(lambda: not codex.commands())
+    session(state="ended", last_turn="cancelled", tool_failures=1, tool_cancels=1)
+    assert sorted(error["code"] for error in objects("errors")) == ["llm.provider", "tool.execution"]

@@ -1,0 +1,147 @@
+"""Watching and acting, against a stand-in for the app-server. tests/interop has the real one."""
+
+import json
+import queue
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.waiting import wait_for
+from tests.support.websocket_server import serving
+from turnwatch.core.actions import Order, order_for
+from turnwatch.core.view import SessionKey
+from turnwatch.monitor.acting import act
+from turnwatch.monitor.engine import Monitor
+
+KEY = SessionKey("", "codex", "busy")
+COMMAND = {"type": "commandExecution", "id": "call", "command": "/bin/sh -c make", "status": "inProgress"}
+
+
+class Server:
+    """Has loaded a thread that waits for approval, an idle one and a title's."""
+
+    def __init__(self):
+        self.received = []
+        self.peers = []
+        self.loaded = ["busy", "idle", "title"]
+        self.turn = {"id": "turn", "status": "inProgress", "items": [COMMAND]}
+        self.rejections = queue.SimpleQueue()  # for the next thread/resume calls
+        self.asks_about = "call"
+
+    def serve(self, peer):
+        self.peers.append(peer)
+        for text in filter(None, peer.messages()):
+            self.received.append(message := json.loads(text))
+            if "method" in message and "id" in message:
+                for answer in self._answer(message["id"], message["method"], message["params"]):
+                    peer.send(json.dumps(answer))
+
+    def _answer(self, number, method, params):
+        thread = params.get("threadId")
+        status = (
+            {"type": "active", "activeFlags": ["waitingOnApproval"]} if thread != "idle" else {"type": "idle"}
+        )
+        described = {"id": thread, "preview": "Go", "ephemeral": thread == "title", "status": status}
+        terminals = [{"itemId": "earlier", "processId": "1"}, {"itemId": "call", "processId": "2"}]
+        results = {
+            "thread/loaded/list": {"data": self.loaded},
+            "thread/read": {"thread": described},
+            "thread/resume": {"thread": described, "initialTurnsPage": {"data": [self.turn]}},
+            "thread/backgroundTerminals/list": {"data": terminals},
+        }
+        if method == "thread/resume" and not self.rejections.empty():
+            yield {"id": number, "error": {"code": -32600, "message": self.rejections.get()}}
+            return
+        yield {"id": number, "result": results.get(method, {})}
+        if method == "thread/resume":
+            asked = {
+                "threadId": thread,
+                "turnId": self.turn["id"],
+                "itemId": self.asks_about,
+                "command": "make",
+            }
+            yield {"id": 7, "method": "item/commandExecution/requestApproval", "params": asked}
+
+    def calls(self, method):
+        return [message["params"] for message in self.received if message.get("method") == method]
+
+    @property
+    def answers(self):
+        return [message for message in self.received if "method" not in message]
+
+
+@contextmanager
+def watching(server):
+    with serving(server.serve) as url, Monitor([url]) as monitor:
+        monitor.catch_up()
+        monitor.start()
+        yield monitor
+
+
+@pytest.fixture
+def server():
+    return Server()
+
+
+@pytest.fixture
+def monitor(server):
+    with watching(server) as started:
+        yield started
+
+
+def order(monitor, action):
+    return order_for(action, monitor.snapshot.session(KEY), timeout=0)
+
+
+def test_watching_follows_only_running_turns_and_answers_nothing(server, monitor):
+    assert monitor.snapshot.session(KEY).activity == "approve make"
+    assert [call["threadId"] for call in server.calls("thread/resume")] == ["busy"]
+    ended = {"threadId": "busy", "turn": {"id": "turn", "status": "completed"}}
+    server.peers[0].send(json.dumps({"method": "turn/completed", "params": ended}))
+    assert wait_for(lambda: server.calls("thread/unsubscribe")) == [{"threadId": "busy"}]
+    assert server.answers == []
+
+
+def test_a_thread_with_no_rollout_yet_is_tried_again(server):
+    server.rejections.put("no rollout found for thread id busy")
+    with watching(server) as monitor:
+        assert monitor.snapshot.session(KEY).state == "waiting"
+
+
+def test_after_a_reconnect_nothing_is_counted_twice(server, monitor):
+    server.turn["items"] = [COMMAND, COMMAND | {"id": "second"}]
+    server.peers[0].drop()
+    wait_for(lambda: monitor.snapshot.session(KEY).counts.tool_calls > 1)
+    assert monitor.snapshot.session(KEY).counts.tool_calls == 2
+
+
+def test_cancel_stops_only_the_turn_s_commands_and_an_ok_alone_confirms_nothing(server, monitor):
+    assert act(monitor, order(monitor, "cancel")).outcome == "unconfirmed"
+    assert server.calls("turn/interrupt") == [{"threadId": "busy", "turnId": "turn"}]
+    assert [call["processId"] for call in server.calls("thread/backgroundTerminals/terminate")] == ["2"]
+
+
+@pytest.mark.parametrize(("action", "decision"), [("approve", "accept"), ("deny", "decline")])
+def test_an_answer_is_sent_once(server, monitor, action, decision):
+    act(monitor, order(monitor, action))
+    assert server.answers == [{"id": 7, "result": {"decision": decision}}]
+
+
+def test_another_request_under_the_same_id_is_not_answered(server, monitor, monkeypatch):
+    monkeypatch.setattr("turnwatch.runtimes.codex.control.REPLAY_WITHIN", 0)
+    server.asks_about = "another call"
+    assert act(monitor, order(monitor, "approve")).outcome == "refused"
+    assert server.answers == []
+
+
+@pytest.mark.parametrize("action", ["cancel", "compact", "steer", "approve"])
+def test_a_turn_that_was_not_seen_yet_is_left_alone(server, monitor, action):
+    server.turn = server.turn | {"id": "the next turn"}
+    receipt = act(monitor, Order(action, KEY, "text", turn="turn"))
+    assert (receipt.outcome, receipt.detail) == ("refused", "another turn has started since you looked")
+
+
+def test_a_thread_that_was_let_go_is_not_loaded_again(server, monitor):
+    server.loaded = []
+    assert act(monitor, order(monitor, "compact")).outcome == "refused"
+    assert len(server.calls("thread/resume")) == 1
