@@ -135,3 +135,18 @@ def test_what_cannot_be_run(wrapped, command, status, message):
     done = turnwatch("run", "--", *command)
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "last_turn"),
+    [
+        ("sys.exit(1)", "failed"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", "cancelled"),
+        ("signal.signal(2, lambda *_: os._exit(1)); os.kill(os.getppid(), 2)\nwhile 1: pass", "cancelled"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "running"),
+        ("say('turn_ended'); sys.exit(1)", "completed"),
+    ],
+)
+def test_the_exit_tells_how_an_open_turn_ended(start, ending, last_turn):
+    start(f"say('turn_started'); {ending}").communicate()
+    assert (look().last_turn, look().alive) == (last_turn, False)

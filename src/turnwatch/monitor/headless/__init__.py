@@ -32,8 +32,8 @@ def run(command: Sequence[str], plan: Headless) -> int:
     output = Output(child.stdout, recorder.take, plan.is_own_answer)
     if feed:
         threading.Thread(target=feed.copy, args=(plan.greeting, recorder.stop_listening), daemon=True).start()
-    status = process.wait_passing_signals(child)
+    end = process.wait_passing_signals(child)
     recorder.stop_listening()
     output.finish()
-    recorder.finish()
-    return status
+    recorder.finish(end)
+    return end.status

@@ -6,12 +6,18 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 PASSED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AWAITED = {*PASSED, signal.SIGCHLD}
 _PR_SET_PDEATHSIG = 1
 _SI_KERNEL = 0x80
+
+
+class Exit(NamedTuple):
+    status: int  # negative for a signal
+    asked_to_stop: bool
 
 
 def start(command: Sequence[str], stdin: int | None) -> "subprocess.Popen[bytes]":
@@ -38,9 +44,11 @@ def _death_pact() -> Callable[[], object]:
     return lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
-def wait_passing_signals(child: "subprocess.Popen[bytes]") -> int:
+def wait_passing_signals(child: "subprocess.Popen[bytes]") -> Exit:
+    signalled = False
     while (status := child.poll()) is None:
         number, from_terminal = _next_signal()
+        signalled |= number in _STOPS
         # The terminal sends its keys' signals to the child too, and a second Ctrl-C means "quit now".
         if number != signal.SIGCHLD and not (from_terminal and number in (signal.SIGINT, signal.SIGQUIT)):
             child.send_signal(number)
@@ -48,7 +56,7 @@ def wait_passing_signals(child: "subprocess.Popen[bytes]") -> int:
         signal.signal(number, signal.SIG_IGN)  # drops one that is pending: it was meant for the child
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
-    return status
+    return Exit(status, signalled or -status in _STOPS or status - 128 in _STOPS)
 
 
 def _next_signal() -> tuple[int, bool]:

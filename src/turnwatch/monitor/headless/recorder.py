@@ -20,6 +20,7 @@ from turnwatch.core import events as ev
 from turnwatch.core.actions import Order
 from turnwatch.core.fold import MOST_OPEN, Fold
 from turnwatch.core.view import SessionKey, View
+from turnwatch.monitor.headless.child import Exit
 from turnwatch.monitor.headless.pipes import Input
 from turnwatch.runtimes.api import Decoder, Headless, Refused
 from turnwatch.runtimes.native.listen import Listener, Message
@@ -32,12 +33,26 @@ ANSWERS = ("approve", "deny")
 log = logging.getLogger(__name__)
 
 
+def _closing(session: str, view: View, end: Exit) -> Iterator[ev.Event]:
+    """Some agents exit without ending their turn. Only if the exit explains nothing is it left abandoned."""
+    if view.ended:
+        return
+    if view.open_turn and end.asked_to_stop:
+        yield ev.TurnEnded(session, outcome="cancelled")
+    elif view.open_turn and end.status > 0:
+        if view.failure is None:
+            yield ev.Failure(session, message=f"The agent exited with status {end.status}", fatal=True)
+        yield ev.TurnEnded(session, outcome="failed")
+    yield ev.SessionEnded(session)
+
+
 class Recorder:
     def __init__(self, plan: Headless, pid: int, feed: Input | None) -> None:
         self._plan, self._feed = plan, feed
         self._header = header_for(pid, time.time())
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._taken = self._read = 0  # bytes; each is counted by one thread only
+        self._exit: queue.SimpleQueue[Exit] = queue.SimpleQueue()
         self._recording = True
         self._folds: dict[str, Fold] = {}
         self._lock = threading.Lock()
@@ -69,7 +84,8 @@ class Recorder:
             except OSError as error:
                 self._tell("its socket cannot be removed", error)
 
-    def finish(self) -> None:
+    def finish(self, end: Exit) -> None:
+        self._exit.put(end)
         self._chunks.put(b"")
         self._thread.join(FINISH_WITHIN)
         if self._thread.is_alive():
@@ -98,8 +114,9 @@ class Recorder:
             file, decoder = SpoolFile(path, header), format.decoder(source=str(path))
             for chunk in split_lines(self._next_chunk):
                 self._write(file, [event for line in chunk.lines for event in self._decoded(decoder, line)])
+            end = self._exit.get()
             self._write(
-                file, [ev.SessionEnded(name) for name, fold in self._folds.items() if not fold.view.ended]
+                file, [e for name, fold in self._folds.items() for e in _closing(name, fold.view, end)]
             )
         except Exception as error:
             log.debug("recording failed", exc_info=True)
