@@ -1,11 +1,17 @@
 """`turnwatch proxy`."""
 
+import re
+
 import click
 
 from turnwatch.runtimes.docker_agent.address import Address
 
+_LOOPBACK_ONLY = "the proxy serves plain HTTP, on loopback only"
+
 
 def _address(context: click.Context, parameter: click.Parameter, text: str) -> Address:
+    if parameter.name == "listen" and re.match(r"(http://)?(0\.0\.0\.0|\[::\]):", text):
+        raise click.BadParameter(_LOOPBACK_ONLY)
     try:
         return Address.parse(text)
     except ValueError as error:
@@ -30,7 +36,7 @@ def proxy(url: Address, listen: Address) -> None:
     import asyncio
 
     if not listen.is_local or listen.base.startswith("https"):
-        raise click.BadParameter("the proxy serves plain HTTP, on loopback only", param_hint="--listen")
+        raise click.BadParameter(_LOOPBACK_ONLY, param_hint="--listen")
     if listen == url:
         raise click.BadParameter("that is the server's own address", param_hint="--listen")
     try:

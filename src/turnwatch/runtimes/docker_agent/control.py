@@ -37,13 +37,13 @@ class Link:
             return {}
         keys = keyboard.cancel("Escape", warning="A message queued in its terminal may start the next turn.")
 
-        def send(order: Order, session: Session) -> Sequence[Event] | None:
+        def send(order: Order, session: Session) -> None:
             if session.turn is None and session.state == "compacting":
                 raise Refused(
                     "it would not report that the compaction has stopped: press Esc in its terminal"
                 )
             self._require_turn()  # with one tab showing, this proves that the tab is this session's
-            return keys.send(order, session)
+            keys.send(order, session)
 
         return {"cancel": Control(keys.via, send, keys.warning, last_resort=True)}
 

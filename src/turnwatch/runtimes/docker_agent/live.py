@@ -18,6 +18,7 @@ NEWEST = 100
 
 
 class _Head(msgspec.Struct):
+    created_at: str = ""
     title: str = ""
     working_dir: str = ""
     last_event_seq: int = 0
@@ -46,8 +47,7 @@ def attached_session(server: Server) -> str:
 def follow_events(server: Server, session: str, feed: "Feed") -> None:
     session = session or attached_session(server)
     head = server.read(session, "snapshot", _Head)
-    facts = {"session_id": session, "title": head.title, "working_dir": head.working_dir}
-    feed.write(msgspec.json.encode({"type": ATTACHED, **facts}))
+    feed.write(msgspec.json.encode({"type": ATTACHED, "session_id": session, **msgspec.structs.asdict(head)}))
     seen, _, checksum = feed.cursor.partition("/")
     last = int(seen or 0)
     # Ids start again with each process, and the server does not say so. So the last event is asked for

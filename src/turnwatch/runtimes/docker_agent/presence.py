@@ -1,6 +1,7 @@
 """Which live process or server holds a session, and so what can be done to it."""
 
 import logging
+import signal
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _NO_PROXY = (
     "`serve api` cannot compact on request, and only a turn's own client can cancel it or see what it asks:"
     " point its clients at `turnwatch proxy`"
 )
+_HANG_UP = "Its other tabs end too, a running command may outlive it, and its terminal may need `reset`."
 _SUB_SESSION = "a sub-session runs inside its parent's turn: act on the parent"
 _NOT_LISTENING = "start it with `docker agent run --listen 127.0.0.1:0`, in tmux"
 
@@ -95,7 +97,8 @@ def _of_run(session: Session, link: Link, instance: Instance | None) -> Presence
     controls = {**link.steer(), **link.answers(), **link.compact()}
     if instance:
         controls |= link.cancel(instance.process)
-        controls["terminate"] = terminate(instance.process, warning="Its other tabs end too.")
+        # On SIGTERM or SIGINT the TUI often stops serving and then never exits.
+        controls["terminate"] = terminate(instance.process, signal.SIGHUP, _HANG_UP)
     # A stop event can be lost. A turn with fresh events needs no asking.
     quiet = session.last_turn == "running" and time.time() - session.updated > SLACK
     status = _ask(link) if quiet else None

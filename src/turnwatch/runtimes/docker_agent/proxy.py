@@ -201,7 +201,8 @@ class Proxy:
     async def close(self) -> None:
         self.listener.close()
         if settling := [turn.settling for turn in self._turns.values() if turn.settling]:
-            await asyncio.wait(settling, timeout=ANSWER_WITHIN)
+            for unfinished in (await asyncio.wait(settling, timeout=ANSWER_WITHIN))[1]:
+                unfinished.cancel()
 
 
 def _is_running(recording: Recording) -> bool:

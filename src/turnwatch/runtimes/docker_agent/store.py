@@ -119,7 +119,8 @@ class StoreDecoder(Decoder):
         if item.item_type == "summary":
             return [ev.CompactionEnded(item.session_id, 0.0 if state.running else state.time)]
         if item.item_type == "error":
-            return _error(item, message, state, time)
+            # Times are cut to whole seconds, and an error must not come before its causes in the stream.
+            return _error(item, message, state, time + 0.999 if time else 0.0)
         if message.role == "system" and state.child and (task := _TASK.search(message.content)):
             return [*_start(item, state, time), ev.Prompt(item.session_id, time, task[1])]
         if message.role == "user" and not item.implicit:

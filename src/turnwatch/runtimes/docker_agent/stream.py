@@ -123,6 +123,7 @@ class StreamDecoder(Decoder):
 
     def _attached(self, event: Record) -> Events:
         self.cwd = event.working_dir
+        self.time = self.time or parse_time(event.created_at)  # connecting is no sign of life
         events: Events = []
         if self.root is None:
             self._become_root(event.session_id, events)
@@ -337,7 +338,7 @@ _HANDLERS: dict[str, Callable[[StreamDecoder, Record], Events]] = {
     "elicitation_request": StreamDecoder._waits,
 }
 
-_OWN_TYPES = (ATTACHED, "team_info", "toolset_info", "stream_started", "agent_choice", "session_compaction")
+_OWN_TYPES = ("team_info", "toolset_info", "stream_started", "agent_choice", "session_compaction")
 
 
 def _recognise(records: Sequence[dict[str, Any]]) -> bool:

@@ -54,6 +54,7 @@ class Record(msgspec.Struct):
     reason: str = ""
     title: str = ""
     working_dir: str = ""
+    created_at: object = None
     model: str = ""
     context_limit: int | None = None
     usage: Tokens | None = None

@@ -1,0 +1,190 @@
+"""Finding, following and acting on servers."""
+
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.runtimes.docker_agent.recorded import FOLDER, database, events, until
+from tests.support.reading import read
+from turnwatch.channels.tmux import Screen
+from turnwatch.core.actions import order_for
+from turnwatch.runtimes.api import Refused
+from turnwatch.runtimes.docker_agent import RUNTIME, tui
+from turnwatch.runtimes.docker_agent.address import Address
+
+
+@pytest.fixture
+def launch(home, server):
+    """Starts a process under a name, and writes a run file for its pid."""
+    processes = []
+
+    def launching(name="docker-agent", *flags, folder=".cagent", started=None):
+        (home / name).symlink_to(sys.executable)
+        process = subprocess.Popen([home / name, "-Sc", "input()", *flags], stdin=subprocess.PIPE, cwd=home)
+        processes.append(process)
+        started = started or datetime.now(UTC).isoformat()
+        run = {"pid": process.pid, "addr": server.url, "session_id": server.session, "started_at": started}
+        (home / folder / "runs").mkdir(parents=True)
+        (home / folder / "runs" / f"{process.pid}.json").write_text(json.dumps(run))
+        return process
+
+    yield launching
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def send(action, session, text=""):
+    return (
+        RUNTIME.probe([session])[session.key].controls[action].send(order_for(action, session, text), session)
+    )
+
+
+def test_a_run_is_found_resumed_by_event_id_and_ends_with_its_process(server, launch):
+    server.load(until(events("normal"), "tool_call"))
+    server.streaming = True
+    process = launch("docker-agent", "--data-dir=elsewhere", folder="elsewhere")
+    root = read().root
+    assert (root.state, root.activity, root.can) == (
+        "working",
+        "shell echo hello",
+        ("compact", "steer", "terminate"),
+    )
+
+    seen = len(server.events)
+    server.load(events("normal"))
+    found = read()
+    assert (found.root.state, found.root.counts.prompts, len(found.errors)) == ("idle", 2, 2)
+    assert [path for _, path, *_ in server.requests if "events" in path][-1].endswith(f"since={seen - 1}")
+
+    process.kill()
+    process.wait()
+    assert (read().root.state, read().root.can) == ("ended", ())
+
+
+@pytest.mark.parametrize("stale", [{"name": "other-program"}, {"started": "2020-01-01T00:00:00Z"}])
+def test_a_stale_run_file_is_not_followed(server, launch, home, stale):
+    server.load(events("normal"))
+    database("normal", home / ".cagent" / "session.db")
+    launch(**stale)
+    assert (read().root.can, server.requests) == ((), [])
+
+
+def test_a_restarted_server_counts_from_one_again(server):
+    whole = events("normal")
+    first = until(whole, "stream_stopped")
+    server.load(until(whole, "stream_started"))
+    read(server.url)
+    server.load(whole[len(first) :])  # more events than before, so only their content shows the restart
+    assert len(server.events) > len(until(whole, "stream_started"))
+    root = read(server.url).root
+    assert (root.counts.prompts, root.prompt, root.last_turn) == (2, "And again", "completed")
+
+
+def test_after_a_gap_the_pending_request_is_still_found(server, launch):
+    server.load(until(events("confirmation"), "tool_call_confirmation", 2))
+    server.streaming, server.kept = True, 4
+    launch()
+    found = read()
+    assert (found.root.state, found.root.activity) == ("waiting", "approve shell touch b")
+    assert any("missed" in item.text for item in found.items[server.session])
+
+
+def test_a_lost_stop_is_told_by_the_servers_status(server, launch):
+    server.load(until(events("normal"), "tool_call"))
+    launch()
+    assert (read().root.state, read().root.findings) == ("idle", [])
+
+
+def test_what_each_action_sends(server, launch):
+    server.load(until(events("confirmation"), "tool_call_confirmation"))
+    server.streaming = True
+    launch()
+    root = read().root
+    assert [steer.status for steer in send("steer", root, "!rm -r build")] == ["queued"]
+    for action in ("approve", "deny", "compact"):
+        send(action, root, "!rm -r build")
+    server.streaming = False
+    with pytest.raises(Refused, match="does not start one"):
+        send("steer", root, "/exit")
+    assert server.writes == [
+        ("POST", "steer", {"messages": [{"content": "!rm -r build"}]}),
+        ("POST", "resume", {"confirmation": "approve"}),
+        ("POST", "resume", {"confirmation": "reject"}),
+        ("POST", "followup", {"messages": [{"content": "/compact"}]}),
+    ]
+    assert "interrupts" in RUNTIME.probe([root])[root.key].controls["compact"].warning
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"), [("subsession", (2, 3, 1, "running")), ("cancel", (4, 2, 0, "completed"))]
+)
+def test_serve_api_is_read_from_snapshots_with_a_token(server, home, monkeypatch, name, counts):
+    server.agents, server.token = [{"name": "agent"}], "open-sesame"
+    server.messages = json.loads((FOLDER / f"{name}.snapshot.json").read_text())["messages"]
+    assert "TURNWATCH_DOCKER_AGENT_TOKEN" in str(read(server.url, allow_problems=True).problems)
+    (home / "token").write_text("open-sesame\n")
+    monkeypatch.setenv("TURNWATCH_DOCKER_AGENT_TOKEN_FILE", str(home / "token"))
+    for _ in range(2):
+        root = read(server.url).root
+        assert (
+            root.counts.prompts + root.counts.steers,
+            root.counts.tool_calls,
+            root.counts.tool_failures,
+            root.last_turn,
+        ) == counts
+
+
+def test_a_server_that_asks_for_no_token_is_not_shown_it(server, monkeypatch):
+    monkeypatch.setenv("TURNWATCH_DOCKER_AGENT_TOKEN", "open-sesame")
+    server.load(events("normal"))
+    assert read(server.url).root.counts.prompts == 2
+    assert "open-sesame" not in str(server.requests)
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [
+        ("working", "busy"),
+        ("cancelled", "idle"),
+        ("dialog", "dialog"),
+        ("dialog_after", "dialog"),  # already answered over HTTP
+        ("maxit", "dialog"),
+        ("compacting", "unknown"),  # a notification covers the status
+        ("lean", "unknown"),
+    ],
+)
+def test_screens(name, state):
+    assert tui.read(Screen((FOLDER / "screens" / f"{name}.txt").read_text())).state == state
+
+
+def test_no_key_goes_to_a_terminal_with_several_tabs():
+    with pytest.raises(Refused, match="several tabs"):
+        tui.read(Screen((FOLDER / "screens" / "tabs.txt").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("http:///run/agent.sock", "unix:///run/agent.sock"),
+        ("http://[::]:8080", "http://127.0.0.1:8080"),
+        (":8080", "http://127.0.0.1:8080"),
+        ("[::1]:8080", "http://[::1]:8080"),
+        ("https://agents.example/team/api/", "https://agents.example/team"),
+    ],
+)
+def test_addresses(text, expected):
+    assert str(Address.parse(text)) == expected
+
+
+def test_headless_command_lines():
+    assert (
+        RUNTIME.headless(["docker", "agent", "run", "--exec", "--json", "a.yaml"]).format.name
+        == "docker-agent/exec"
+    )
+    assert RUNTIME.headless(["docker", "run", "--json", "agent"]) is None
+    with pytest.raises(Refused, match="--exec --json"):
+        RUNTIME.headless(["/usr/bin/docker-agent", "run", "a.yaml"])
