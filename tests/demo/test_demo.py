@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from tests.support.commands import turnwatch
+from tests.support.commands import objects, turnwatch
 from tests.support.spooled import act, look, sessions
 from tests.support.waiting import wait_for
 from turnwatch import emit
@@ -99,3 +99,16 @@ def test_with_no_terminal_it_prints_the_table_of_its_own_agents_alone(home):
     assert (done.returncode, done.stderr) == (0, "")
     assert "api-retries" in done.stdout and "stuck" in done.stdout
     assert "a-real-agent" not in done.stdout
+
+
+def test_the_command_line_gets_confirmed_receipts():
+    with running_agents(2) as spool:
+        for title, action, *text in [
+            ("docs-site", "approve"),
+            ("api-retries", "steer", "Hurry"),
+            ("api-retries", "cancel"),
+        ]:
+            (receipt,) = objects(
+                action, look(title=title).id, *text, "--yes", "--source", spool, "--timeout", 60
+            )
+            assert receipt["outcome"] == "confirmed"
