@@ -80,6 +80,7 @@ def test_two_sessions_in_one_folder_are_never_confused(codex, model):
 
     act("terminate", spared)
     second.wait_for_exit()
+    wait_for(lambda: "902" not in codex.commands())
     assert psutil.Process(first.pid).status() != psutil.STATUS_ZOMBIE
     session(id=spared["id"], state="ended", can=[])
 

@@ -150,3 +150,9 @@ def test_a_snapshot_after_a_reconnect_repeats_nothing_and_closes_an_answered_req
     snapshot = until(records, '"turns": [{')[-1]
     session = reading([*waiting, snapshot]).root
     assert (session.pending, session.counts.prompts, session.counts.steers) == (None, 1, 0)
+
+
+def test_a_missing_token_count_does_not_lose_the_turn_s_end(reading):
+    records = recorded("odd_tools.exec")
+    records[-1]["usage"]["input_tokens"] = None
+    assert reading(records).root.last_turn == "completed"

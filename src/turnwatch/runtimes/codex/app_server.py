@@ -81,7 +81,7 @@ class AppServerDecoder(Decoder):
     def _snapshot(self, result: bytes) -> Events:
         if not result.startswith(b"{"):
             return ()
-        snapshot = msgspec.json.decode(result, type=Snapshot)
+        snapshot = msgspec.json.decode(result, type=Snapshot, strict=False)
         thread = snapshot.thread
         if thread is None or not thread.id or thread.is_internal:
             return ()

@@ -1,4 +1,4 @@
-"""The commands of a cancelled turn, where there is no server to ask to stop them."""
+"""The commands that Codex leaves running, where there is no server to ask to stop them."""
 
 import contextlib
 import os
@@ -9,15 +9,19 @@ import time
 from turnwatch.channels.processes import ProcessId, identify
 
 
-def commands_since(codex: ProcessId, thread: str, moment: float) -> list[ProcessId]:
-    """The children that Codex started for this thread after `moment`, with their descendants."""
+def commands_since(codex: ProcessId, threads: set[str], moment: float) -> list[ProcessId]:
+    """The children that Codex started for these threads after `moment`, with their descendants."""
     import psutil
 
+    try:
+        children = psutil.Process(codex.pid).children() if codex.is_alive() else []
+    except psutil.NoSuchProcess:
+        return []
     found = []
-    for child in psutil.Process(codex.pid).children():
+    for child in children:
         with contextlib.suppress(psutil.Error):  # it has just ended
             process = identify(child.pid)
-            if process and _started(process) >= moment and child.environ().get("CODEX_THREAD_ID") == thread:
+            if process and _started(process) >= moment and child.environ().get("CODEX_THREAD_ID") in threads:
                 found += [
                     process,
                     *filter(None, (identify(below.pid) for below in child.children(recursive=True))),

@@ -24,7 +24,7 @@ class _Line(msgspec.Struct):
     usage: Tokens | None = None
 
 
-_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_line = msgspec.json.Decoder(_Line, strict=False).decode
 
 
 class ExecDecoder(Decoder):

@@ -71,9 +71,9 @@ class Snapshot(msgspec.Struct, rename="camel"):
 
 
 class Tokens(msgspec.Struct, rename="camel"):
-    input_tokens: int = 0
-    output_tokens: int = 0
-    total_tokens: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
 
 
 class TokenUsage(msgspec.Struct, rename="camel"):
@@ -110,4 +110,4 @@ class Message(msgspec.Struct, rename="camel"):
     emitted_at_ms: float | None = None
 
 
-decode_message = msgspec.json.Decoder(Message).decode
+decode_message = msgspec.json.Decoder(Message, strict=False).decode

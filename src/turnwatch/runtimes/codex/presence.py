@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from turnwatch.core.actions import Order
 from turnwatch.core.events import Action
 from turnwatch.core.session import Session, Status
 from turnwatch.core.view import SessionKey
 from turnwatch.runtimes.api import Control, Presence
+from turnwatch.runtimes.codex.commands import commands_since, stop
 from turnwatch.runtimes.codex.control import server_controls
 from turnwatch.runtimes.codex.home import Home
 from turnwatch.runtimes.codex.rpc import Address
@@ -52,9 +55,7 @@ def _without_daemon(
     controls: dict[Action, Control] = {}
     others = writer.threads - {session.id}
     if all(other in known and known[other].parent in writer.threads for other in others):
-        controls["terminate"] = terminate(
-            writer.process, warning="`codex resume` can take the session up again."
-        )
+        controls["terminate"] = _termination(writer)
     if writer.is_headless:
         return Presence(status, controls, "`codex exec` takes no commands: it can only be terminated")
     if others:
@@ -67,6 +68,22 @@ def _without_daemon(
     else:
         reason = "it runs outside tmux and without its daemon"
     return Presence(status, controls, f"{reason}; {USE_THE_DAEMON}", writer.process.pid)
+
+
+def _termination(writer: Writer) -> Control:
+    resumable = "`codex resume` can take the session up again."
+    if writer.is_headless:
+        return terminate(writer.process, warning=resumable)
+    # A signal ends the TUI at once, with no tidying up.
+    warning = f"All its commands are stopped, and its terminal may need `reset`. {resumable}"
+    signalling = terminate(writer.process, warning=warning)
+
+    def send(order: Order, session: Session) -> None:
+        commands = commands_since(writer.process, writer.threads, 0)
+        signalling.send(order, session)
+        stop(commands)
+
+    return replace(signalling, send=send)
 
 
 def served_presence(session: Session, servers: Mapping[str, Address]) -> Presence | None:

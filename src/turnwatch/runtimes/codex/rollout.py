@@ -17,7 +17,7 @@ from turnwatch.runtimes.decoding import parse_time
 
 ROLLOUT_NAME = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl")
 _WRAPPERS = ("event_msg", "response_item")
-_decode_line = msgspec.json.Decoder(Line).decode
+_decode_line = msgspec.json.Decoder(Line, strict=False).decode
 
 Events = Sequence[ev.Event]
 
@@ -38,7 +38,7 @@ class RolloutDecoder(Decoder):
     step_began: float = 0.0
     window: int | None = None
     context: int | None = None
-    spent: int = 0
+    spent: int | None = None
     itemises_usage: bool = False
     calls: Calls = msgspec.field(default_factory=Calls)
 

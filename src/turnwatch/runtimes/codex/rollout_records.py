@@ -9,9 +9,9 @@ from turnwatch.runtimes.codex.items import Item
 
 
 class Tokens(msgspec.Struct):
-    input_tokens: int = 0
-    output_tokens: int = 0
-    total_tokens: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    total_tokens: int | None = None
 
 
 class TokenInfo(msgspec.Struct):

@@ -68,7 +68,7 @@ def key_controls(process: ProcessId, home: Home, thread: str) -> Mapping[Action,
     escape = keyboard.cancel("Escape", in_dialog=True, warning=warning)
 
     def cancel(order: Order, session: Session) -> None:
-        commands = commands_since(process, thread, session.turn_started)
+        commands = commands_since(process, {thread}, session.turn_started)
         escape.send(order, session)
         deadline = time.monotonic() + order.patience
         while commands and time.monotonic() < deadline:

@@ -59,7 +59,7 @@ class Followed(msgspec.Struct, omit_defaults=True):
     def item_started(self, item: ServerItem, time: float) -> list[ev.Event]:
         if item.is_call:
             if item.kind == "filechange":
-                self.patches = {item.id: item.summary[:200]}
+                self.patches = {item.id: f"changing {item.summary[:200]}"}
             return [item.started(self.id, time, item.id)]
         if item.kind == "contextcompaction":
             self.compacting = True

@@ -4,8 +4,8 @@ A subscriber keeps a thread loaded, and so locked, after its user has quit. So a
 only while a turn runs. What happened before the subscription is in its snapshot, and in the rollout.
 """
 
+import contextlib
 import logging
-import time
 from collections import deque
 from typing import TYPE_CHECKING
 
@@ -15,8 +15,8 @@ from turnwatch.runtimes.codex.rpc import Address, Connection, Heard, Rejected, c
 if TYPE_CHECKING:
     from turnwatch.channels.feed import Feed
 
-# A new thread cannot be subscribed to until its first prompt has been written to its rollout.
-_PAUSES = (0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
+# A new thread cannot be subscribed to until its first prompt is in its rollout, which can take a while.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 def watch(address: Address, feed: "Feed", with_history: bool = False) -> None:
@@ -33,7 +33,7 @@ class _Watcher:
         self._subscribed: set[str] = set()
         self._internal: deque[str] = deque(maxlen=64)
         self._changed: deque[str] = deque()
-        self._failures: dict[str, int] = {}
+        self._pause = _SHORTEST_PAUSE
         connection.overhear = self._hear
 
     def run(self, with_history: bool) -> None:
@@ -41,18 +41,32 @@ class _Watcher:
         for thread in self._connection.listing("thread/loaded/list"):
             self._read(thread, with_history)
         self._settle()
+        while self._active - self._subscribed and self._pause < _LONGEST_PAUSE:
+            self._try_again()
         # Pending requests are sent again just after a subscription's answer. One more call waits for them.
         self._connection.call("thread/loaded/list", limit=1)
         self._feed.caught_up()
         while True:
             self._settle()
-            self._hear(self._connection.listen())
+            if self._active - self._subscribed:
+                self._try_again()
+            else:
+                self._pause = _SHORTEST_PAUSE
+                self._hear(self._connection.listen())
+
+    def _try_again(self) -> None:
+        with contextlib.suppress(TimeoutError):  # a pause in which other threads are still heard
+            self._connection.wait_for(lambda message: False, self._pause)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        self._changed.extend(self._active - self._subscribed)
+        self._settle()
 
     def _read(self, thread: str, with_history: bool) -> None:
         try:
             answer = self._connection.call("thread/read", threadId=thread)
             found = snapshot_in(answer).thread
             if found is None or found.ephemeral:
+                self._internal.append(thread)
                 return
             if found.status.type == "active":
                 self._set_active(thread, True)
@@ -93,21 +107,15 @@ class _Watcher:
             thread = self._changed.popleft()
             if thread in self._active and thread not in self._subscribed:
                 self._subscribe(thread)
-            elif thread not in self._active:
-                self._failures.pop(thread, None)
-                if thread in self._subscribed:
-                    self._subscribed.discard(thread)
-                    self._connection.call("thread/unsubscribe", threadId=thread)
+            elif thread not in self._active and thread in self._subscribed:
+                self._subscribed.discard(thread)
+                self._connection.call("thread/unsubscribe", threadId=thread)
 
     def _subscribe(self, thread: str) -> None:
         try:
             answer = self._connection.subscribe(thread)
         except Rejected as error:
             logging.getLogger(__name__).debug("cannot follow thread %s: %s", thread, error)
-            failures = self._failures[thread] = self._failures.get(thread, 0) + 1
-            if failures <= len(_PAUSES):
-                time.sleep(_PAUSES[failures - 1])
-                self._changed.append(thread)
             return
         self._feed.write(answer.record)
         self._subscribed.add(thread)
