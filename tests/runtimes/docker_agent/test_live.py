@@ -116,7 +116,9 @@ def test_what_each_action_sends(server, launch):
         ("POST", "resume", {"confirmation": "reject"}),
         ("POST", "followup", {"messages": [{"content": "/compact"}]}),
     ]
-    assert "interrupts" in RUNTIME.probe([root])[root.key].controls["compact"].warning
+    assert (
+        RUNTIME.probe([root])[root.key].controls["compact"].warning == "This also interrupts a running turn."
+    )
 
 
 @pytest.mark.parametrize(
@@ -145,25 +147,33 @@ def test_a_server_that_asks_for_no_token_is_not_shown_it(server, monkeypatch):
     assert "open-sesame" not in str(server.requests)
 
 
+def screen(name):
+    return Screen((FOLDER / "screens" / f"{name}.txt").read_text())
+
+
 @pytest.mark.parametrize(
     ("name", "state"),
-    [
-        ("working", "busy"),
-        ("cancelled", "idle"),
-        ("dialog", "dialog"),
-        ("dialog_after", "dialog"),  # already answered over HTTP
-        ("maxit", "dialog"),
-        ("compacting", "unknown"),  # a notification covers the status
-        ("lean", "unknown"),
-    ],
+    [("working", "busy"), ("cancelled", "idle"), ("compacting", "busy"), ("lean", "unknown")],
 )
 def test_screens(name, state):
-    assert tui.read(Screen((FOLDER / "screens" / f"{name}.txt").read_text())).state == state
+    assert tui.read(screen(name)).state == state
 
 
-def test_no_key_goes_to_a_terminal_with_several_tabs():
-    with pytest.raises(Refused, match="several tabs"):
-        tui.read(Screen((FOLDER / "screens" / "tabs.txt").read_text()))
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("dialog", "dialog"), ("dialog_after", "dialog"), ("maxit", "dialog"), ("tabs", "tabs")],
+)
+def test_screens_where_esc_would_go_astray(name, cause):
+    with pytest.raises(Refused, match=cause):
+        tui.read(screen(name))
+
+
+def test_the_operator_is_warned_that_a_turn_which_compacted_may_ignore_interrupts(server, launch):
+    server.load(until(events("overflow_cured"), "agent_choice", 2))
+    server.streaming = True
+    launch()
+    root = read().root
+    assert "may ignore interrupts" in RUNTIME.probe([root])[root.key].controls["compact"].warning
 
 
 @pytest.mark.parametrize(

@@ -176,3 +176,11 @@ def test_headless_output(tmp_path):
 def test_what_waits_for_a_person(name, kind, text, tmp_path):
     view = read(saved(tmp_path / "cut", until(events(name), kind))).root.sightings[0].view
     assert [(request.kind, request.text) for request in view.requests.values()] == [("approval", text)]
+
+
+def test_a_stream_that_begins_in_mid_session_shows_its_own_errors_and_doubles_none(tmp_path):
+    whole = events("errors")
+    late = saved(tmp_path / "late", whole[len(until(whole, "stream_stopped", 3)) :])
+    assert summary(read(late))[2] == EXPECTED["errors"][2][3:]
+    assert summary(read(late, database("errors", tmp_path / "session.db"))) == EXPECTED["errors"]
+    assert summary(read(late))[2] == EXPECTED["errors"][2][3:]

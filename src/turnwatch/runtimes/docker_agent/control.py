@@ -15,6 +15,16 @@ from turnwatch.runtimes.keys import Keyboard
 _STALE_DIALOG = "Its own dialog stays on its screen until someone closes it there, and until then blocks Esc."
 
 
+def _doubt(session: Session) -> str:
+    """The TUI drops its means of cancelling when any compaction ends, even one inside a turn."""
+    if session.turn and any(
+        (attempt.ended or 0) >= session.turn_started and attempt.trigger != "manual"
+        for attempt in session.compactions
+    ):
+        return " This turn has compacted, after which Docker Agent may ignore interrupts: then only terminate stops it."
+    return ""
+
+
 @dataclass(frozen=True)
 class Link:
     server: Server
@@ -27,15 +37,16 @@ class Link:
         control = Control(self._via("resume"), self._answer, _STALE_DIALOG)
         return {"approve": control, "deny": control}
 
-    def compact(self) -> dict[Action, Control]:
-        warning = "This also interrupts a running turn."
+    def compact(self, session: Session) -> dict[Action, Control]:
+        warning = f"This also interrupts a running turn.{_doubt(session)}"
         return {"compact": Control(self._via("/compact follow-up"), self._compact, warning)}
 
-    def cancel(self, process: ProcessId) -> dict[Action, Control]:
+    def cancel(self, session: Session, process: ProcessId) -> dict[Action, Control]:
         keyboard = Keyboard.of(process, tui.read)
         if keyboard is None:
             return {}
-        keys = keyboard.cancel("Escape", warning="A message queued in its terminal may start the next turn.")
+        warning = f"A message queued in its terminal may start the next turn.{_doubt(session)}"
+        keys = keyboard.cancel("Escape", warning=warning)
 
         def send(order: Order, session: Session) -> None:
             if session.turn is None and session.state == "compacting":

@@ -94,9 +94,9 @@ def _of_run(session: Session, link: Link, instance: Instance | None) -> Presence
     pid = instance.process.pid if instance else None
     if session.parent:
         return Presence(Status(alive=True), link.answers(), _SUB_SESSION, pid)
-    controls = {**link.steer(), **link.answers(), **link.compact()}
+    controls = {**link.steer(), **link.answers(), **link.compact(session)}
     if instance:
-        controls |= link.cancel(instance.process)
+        controls |= link.cancel(session, instance.process)
         # On SIGTERM or SIGINT the TUI often stops serving and then never exits.
         controls["terminate"] = terminate(instance.process, signal.SIGHUP, _HANG_UP)
     # A stop event can be lost. A turn with fresh events needs no asking.

@@ -13,7 +13,7 @@ from turnwatch.core import events as ev
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.decoding import parse_time
 from turnwatch.runtimes.docker_agent import errors
-from turnwatch.runtimes.docker_agent.turns import ITERATION_LIMIT, Task, Thread
+from turnwatch.runtimes.docker_agent.turns import ITERATION_LIMIT, Task, Thread, keyed
 from turnwatch.runtimes.docker_agent.wire import ATTACHED, Kind, Record
 
 MOST_CHILDREN = 32
@@ -250,7 +250,7 @@ class StreamDecoder(Decoder):
     def _fallback(self, event: Record) -> Events:
         thread, events = self._working(event)
         message = f"{event.failed_model} failed, so {event.fallback_model} is tried: {event.reason}"
-        return [*events, thread.unstored(errors.failure(thread.id, self.time, "", message, fatal=False))]
+        return [*events, keyed(errors.failure(thread.id, self.time, "", message, fatal=False), stored=False)]
 
     def _compaction(self, event: Record) -> Events:
         events: Events = []

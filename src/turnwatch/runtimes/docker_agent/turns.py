@@ -90,21 +90,17 @@ class Thread(msgspec.Struct, omit_defaults=True):
             events = [
                 *self.flush_reply(time),
                 replace(context, input_tokens=used.input_tokens, output_tokens=used.output_tokens),
-                *errors.bad_finish(self.id, time, step.finish_reason),
+                *map(keyed, errors.bad_finish(self.id, time, step.finish_reason)),
             ]
         return [*events, ev.Usage(self.id, time, cost=used.cost, total=True)] if used.cost else events
 
     def fail(self, time: float, native: str, message: str) -> list[ev.Event]:
         if self.compaction and not native:
-            failure = errors.compaction_failure(self.id, time, message)
-            return [self.unstored(failure) if self.parent or self.compaction.trigger == "manual" else failure]
+            stored = not self.parent and self.compaction.trigger != "manual"
+            return [keyed(errors.compaction_failure(self.id, time, message), stored)]
         self.phase = "failed"
         failure = errors.failure(self.id, time, native, message, fatal=bool(native))
-        return [self.unstored(failure) if native == "budget_exceeded" else failure]
-
-    def unstored(self, failure: ev.Failure) -> ev.Failure:
-        """An error that the session database does not get."""
-        return replace(failure, key=f"{failure.code}@{failure.time:.6f}" if failure.time else "", extra=True)
+        return [keyed(failure, stored=native != "budget_exceeded")]
 
     # Calls and requests
 
@@ -131,7 +127,7 @@ class Thread(msgspec.Struct, omit_defaults=True):
         """The overflow has no event of its own, only this warning."""
         self.overflowed = True
         failure = ev.Failure(self.id, time, "llm.context_overflow", message, inferred=True)
-        return [self.unstored(failure)]
+        return [keyed(failure, stored=False)]
 
     def start_compaction(self, time: float) -> list[ev.Event]:
         events = self.abandon_compaction(time)
@@ -160,6 +156,12 @@ class Thread(msgspec.Struct, omit_defaults=True):
         """Esc ends a manual compaction without an event, so only what follows shows it."""
         attempt, self.compaction = self.compaction, None
         return [ev.CompactionEnded(self.id, time, "cancelled")] if attempt and attempt.announced else []
+
+
+def keyed(failure: ev.Failure, stored: bool = True) -> ev.Failure:
+    """An ordinal would not do, since a stream may begin in mid-session. `stored`: the database gets it too."""
+    key = f"{failure.code}@{failure.time:.6f}" if failure.time else ""
+    return replace(failure, key=key, extra=not stored)
 
 
 def call_started(session: str, time: float, call: ToolCall) -> ev.CallStarted:
