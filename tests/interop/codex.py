@@ -77,6 +77,11 @@ class Codex:
         pane.wait_for(f"› {text}")
         pane.press("Enter")
 
+    def wait_until_idle(self, pane):
+        """The screen follows the rollout by a moment. The title has a spinner for as long as a turn runs."""
+        wait_for(lambda: pane.variable("pane_title")[:1].isalpha())
+        pane.wait_until_gone("esc to interrupt")
+
     def commands(self):
         """The arguments of the `sleep` commands that run in this test's project."""
         processes = psutil.process_iter(["name", "cmdline", "cwd"])

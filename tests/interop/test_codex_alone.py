@@ -31,12 +31,13 @@ def test_keys_never_answer_a_dialog_or_join_a_draft(codex, model, project):
 
     thinking = Gate()
     model.script(Reply("Too late.", gate=thinking))
+    codex.wait_until_idle(pane)
     codex.enter(pane, "Think")
     thinking.wait_until_reached()
     pane.type("my draft")
     pane.wait_for("› my draft")
     act("cancel", session(state="working"))
-    pane.wait_until_gone("esc to interrupt")
+    codex.wait_until_idle(pane)
     assert "draft" in act("compact", idle, outcome="refused")["detail"]
     assert "draft" in act("steer", idle, "Go on", outcome="refused")["detail"]
     assert "› my draft\n" in pane.screen()
@@ -45,7 +46,9 @@ def test_keys_never_answer_a_dialog_or_join_a_draft(codex, model, project):
     pane.wait_until_gone("my draft")
     model.script(Reply("A summary."), Reply("Going on."))
     act("compact", idle)
-    act("steer", session(state="idle", compactions_ok=1), "Go on")
+    session(state="idle", compactions_ok=1)
+    codex.wait_until_idle(pane)
+    act("steer", idle, "Go on")
     pane.wait_for("Going on.")
     assert model.requests[-1].ends_with("Go on")
     assert not any(request.mentions("my draft") for request in model.requests)
@@ -57,6 +60,7 @@ def test_two_sessions_in_one_folder_are_never_confused(codex, model):
     )
     first = codex.start("--no-daemon", "Start the server")
     first.wait_for("The server is up.")
+    codex.wait_until_idle(first)
     codex.enter(first, "Run the tests")
     cancelled = session(activity="exec_command sleep 901; true")
     model.script(shell("sleep 902", wait_ms=300_000))
@@ -70,12 +74,14 @@ def test_two_sessions_in_one_folder_are_never_confused(codex, model):
     session(id=spared["id"], state="working")
 
     # After /new the process still holds the old thread, and keys would reach the new one.
+    codex.wait_until_idle(first)
     codex.enter(first, "/new")
     first.wait_for("Where should the new conversation run?")
     act("steer", cancelled, "Go on", outcome="refused")
     first.press("Enter")
     wait_for(lambda: len(list(codex.home.glob("thread-writer-locks/[!.]*"))) == 3)
-    act("steer", cancelled, "Go on", outcome="refused")
+    first.wait_for("Ask Codex")
+    assert "several threads" in act("steer", cancelled, "Go on", outcome="refused")["detail"]
     assert "Go on" not in first.screen()
 
     act("terminate", spared)
