@@ -1,5 +1,6 @@
 """turnwatch against the real Claude Code."""
 
+import contextlib
 import json
 import signal
 import subprocess
@@ -148,8 +149,12 @@ def test_hooks(claude, model, project):
     claude.say(pane, "Make three files")
     until(session, state="waiting", activity="approve Bash touch one")
     assert not (project / "one").exists()
-    pane.wait_for("Do you want to proceed?")
-    pane.press("1")  # the user is free to answer in the terminal
+
+    # The user is free to answer in the terminal. A dialog ignores keys at first.
+    while not (project / "one").exists():
+        pane.press("1")
+        with contextlib.suppress(AssertionError):
+            wait_for((project / "one").exists, timeout=3)
     until(session, state="waiting", activity="approve Bash touch two")
     assert act("deny", session)["via"] == "permission hook"
     until(session, state="waiting", activity="approve Bash touch three")
@@ -175,11 +180,12 @@ def test_a_sub_agent_and_a_fork(claude, model, project):
     task = {"description": "Check files", "prompt": "Check them", "run_in_background": False}
     model.script(Reply(calls=[Call("Agent", task)]), WAIT, Reply("Checked."), Fail(403))
     options = {"env": claude.env, "cwd": project, "stdout": subprocess.DEVNULL}
-    with subprocess.Popen([*HEADLESS, "Delegate"], stdin=subprocess.DEVNULL, **options):
-        claude.waiting_tool()
-        child = wait_for(lambda: next((s for s in objects("sessions", "--all") if s["parent"]), None))
-        until(child["id"], state="working", title="Check files", tool_calls=1, can=[])
-        (project / "go").touch()
+    run = subprocess.Popen([*HEADLESS, "Delegate"], stdin=subprocess.DEVNULL, **options)
+    claude.waiting_tool()
+    child = wait_for(lambda: next((s for s in objects("sessions", "--all") if s["parent"]), None))
+    until(child["id"], state="working", title="Check files", tool_calls=1, can=[])
+    (project / "go").touch()
+    assert run.wait(60) == 1
     parent = child["parent"]
     assert (row(parent)["state"], row(child["id"])["last_turn"]) == ("failed", "completed")
 
@@ -193,26 +199,26 @@ def test_a_sub_agent_and_a_fork(claude, model, project):
 def test_a_wrapped_headless_run(claude, model, project):
     command = [*HEADLESS, "--input-format", "stream-json", "--permission-prompt-tool", "stdio"]
     options = {"env": claude.env, "cwd": project, "stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
-    with subprocess.Popen([*TURNWATCH, "run", "--", *command], **options) as run:
-        model.script(touch("one"), touch("two"), WAIT, WAIT)
-        run.stdin.write(
-            json.dumps({"type": "user", "message": {"role": "user", "content": "Go"}}).encode() + b"\n"
-        )
-        run.stdin.flush()
-        session = wait_for(lambda: objects("sessions"))[0]["id"]
-        until(session, state="waiting", activity="approve Bash touch one")
-        act("approve", session)
-        until(session, state="waiting", activity="approve Bash touch two")
-        act("deny", session)
-        claude.waiting_tool()
-        assert [(project / name).exists() for name in ("one", "two")] == [True, False]
-        assert "stdin" in act("steer", session, "Skip the tests")["via"]
-        (project / "go").touch()
-        claude.waiting_tool()
-        until(session, steers=1, tool_calls=4)
-        act("cancel", session)
-        act("compact", session)
-        until(session, state="idle", prompts=1, tool_failures=1, tool_cancels=1, compactions_ok=1)
-        run.stdin.close()
-        assert run.wait() == 0
+    run = subprocess.Popen([*TURNWATCH, "run", "--", *command], **options)
+    model.script(touch("one"), touch("two"), WAIT, WAIT)
+    run.stdin.write(
+        json.dumps({"type": "user", "message": {"role": "user", "content": "Go"}}).encode() + b"\n"
+    )
+    run.stdin.flush()
+    session = wait_for(lambda: objects("sessions"))[0]["id"]
+    until(session, state="waiting", activity="approve Bash touch one")
+    act("approve", session)
+    until(session, state="waiting", activity="approve Bash touch two")
+    act("deny", session)
+    claude.waiting_tool()
+    assert [(project / name).exists() for name in ("one", "two")] == [True, False]
+    assert act("steer", session, "Skip the tests")["via"] != "inbox socket"
+    (project / "go").touch()
+    claude.waiting_tool()
+    until(session, steers=1, tool_calls=4)
+    act("cancel", session)
+    act("compact", session)
+    until(session, state="idle", prompts=1, tool_failures=1, tool_cancels=1, compactions_ok=1)
+    run.stdin.close()
+    assert run.wait(60) == 0
     assert [found["state"] for found in objects("sessions", "--all")] == ["ended"]

@@ -80,6 +80,7 @@ class Keyboard:
         """Presses `key` in a dialog, if `shows` finds it to be that of the session's pending request."""
 
         def send(order: Order, session: Session) -> None:
+            time.sleep(self.pause)  # a dialog that has only just opened may ignore keys
             with _untouched():
                 screen = self.pane.capture()
                 if self.read(screen).state != "dialog" or not shows(screen, session):

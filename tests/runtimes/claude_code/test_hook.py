@@ -77,8 +77,9 @@ class Dialog:
             )
         self.socket = socket_path(str(state_folder()), "s1", "c1")
 
-    def set_status(self, status):
-        self.entry.write_text(json.dumps({"pid": os.getpid(), "sessionId": "s1", "status": status}))
+    def set_status(self, status, since=1):
+        entry = {"pid": os.getpid(), "sessionId": "s1", "status": status, "statusUpdatedAt": since}
+        self.entry.write_text(json.dumps(entry))
 
     def order(self, **fields):
         wait_for(notes)
@@ -105,12 +106,13 @@ def test_it_passes_on_the_operators_answer(home, action, behavior):
     assert (closed["type"], closed["request"]) == ("request_closed", "c1")
 
 
-def test_it_decides_nothing_by_itself(home):
+@pytest.mark.parametrize("afterwards", ["busy", "waiting"])
+def test_it_decides_nothing_by_itself(home, afterwards):
     dialog = Dialog(home)
     assert not dialog.order(action="approve", request="c0")
     assert not dialog.order(action="approve", session="s2")
     assert not dialog.order(action="cancel")
-    dialog.set_status("busy")  # the user answered in the terminal
+    dialog.set_status(afterwards, since=2)  # the user answered in the terminal
     assert dialog.output() == b""
     assert notes()[-1]["type"] == "request_closed"
 

@@ -89,21 +89,22 @@ def _find_call(event: "Json") -> str:
     return calls[0] if len(calls) == 1 else ""
 
 
-def _is_asking(session: str) -> bool | None:
-    """Whether the registry shows a dialog. The hook is not ended when the user answers in the terminal."""
+def _dialog_since(session: str) -> float | None:
+    """When the registry's dialog was opened: 0 if there is none, None while it cannot be told."""
     config = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
     try:
         with open(f"{config}/sessions/{os.environ['CLAUDE_PID']}.json", "rb") as file:
             entry = json.load(file)
         os.kill(entry["pid"], 0)  # the file outlives a SIGKILL
     except OSError:
-        return False
+        return 0
     except ValueError:
         return None  # it is being rewritten
-    return bool(entry.get("sessionId") == session and entry.get("status") == "waiting")
+    asking = entry.get("sessionId") == session and entry.get("status") == "waiting"
+    return float(entry.get("statusUpdatedAt") or 0) if asking else 0
 
 
-def _take_order(listener: "socket.socket", session: str, request: str) -> str:
+def _take_order(listener: "socket.socket", session: str, request: str, since: float) -> str:
     """`approve`, `deny`, or nothing if no order for this very request came."""
     try:
         link, _ = listener.accept()
@@ -112,7 +113,7 @@ def _take_order(listener: "socket.socket", session: str, request: str) -> str:
             order = json.loads(lines.readline(1 << 16))
             fits = isinstance(order, dict) and order.get("action") in ("approve", "deny")
             fits = fits and (order.get("session"), order.get("request")) == (session, request)
-            fits = fits and _is_asking(session) is not False
+            fits = fits and _dialog_since(session) in (since, None)
             answer = {"ok": True} if fits else {"ok": False, "reason": "that request is not waiting"}
             link.sendall(json.dumps(answer).encode() + b"\n")
     except (OSError, ValueError):
@@ -134,9 +135,9 @@ def _relay_permission(event: "Json", state: str, notes: Notes) -> None:
     import socket
 
     session, call, deadline = notes.session, "", time.monotonic() + DIALOG_WITHIN
-    while not (_is_asking(session) and (call := _find_call(event))) and time.monotonic() < deadline:
+    while not ((since := _dialog_since(session)) and (call := _find_call(event))) and time.monotonic() < deadline:
         time.sleep(LOOK_EVERY / 4)
-    if not call:
+    if not (since and call):
         return  # with no call to end it, the request could outlive its dialog and be taken for the next
     path, action = socket_path(state, session, call), ""
     _make_private(os.path.dirname(path))
@@ -147,8 +148,9 @@ def _relay_permission(event: "Json", state: str, notes: Notes) -> None:
             listener.listen()
             listener.settimeout(LOOK_EVERY)
             notes.write("request_opened", request=call, call=call, text=_describe(event))
-            while not action and _is_asking(session) is not False:
-                action = _take_order(listener, session, call)
+            # Claude Code does not end the hook when the user answers in the terminal.
+            while not action and _dialog_since(session) in (since, None):
+                action = _take_order(listener, session, call, since)
         finally:
             os.unlink(path)
             answer = {"approve": "approved", "deny": "denied"}.get(action, "")
