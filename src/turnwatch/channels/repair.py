@@ -11,6 +11,7 @@ _DATA = re.compile(rb"data: ?")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _PARSER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)
 MOST_RESTARTS = 200  # each costs a parse, so a large broken line must not get one for every brace
+MOST_IN_A_LINE = 100
 
 
 class Repaired(NamedTuple):
@@ -23,7 +24,7 @@ def repair(line: bytes) -> Repaired:
     records: list[bytes] = []
     lost = 0
     # A crash can leave runs of NUL where data should have been.
-    for piece in re.split(b"\0+", line) if b"\0" in line else [line]:
+    for piece in re.split(b"\0+", line, maxsplit=MOST_IN_A_LINE) if b"\0" in line else [line]:
         piece = piece.strip().removeprefix(b"\xef\xbb\xbf").lstrip()
         if not piece or _FRAMING.match(piece):
             continue
@@ -41,8 +42,8 @@ def repair(line: bytes) -> Repaired:
 
 def _objects(text: str) -> tuple[list[Any], bool]:
     found, end = _run_of_objects(text, 0)
-    if end == len(text):
-        return found, False
+    if end == len(text) or len(found) == MOST_IN_A_LINE:
+        return (found, False) if end == len(text) else ([], True)
     # A cut record may be followed by whole ones. Only they, not its own parts, run to the end.
     start = end
     for _ in range(MOST_RESTARTS):
@@ -57,7 +58,7 @@ def _objects(text: str) -> tuple[list[Any], bool]:
 
 def _run_of_objects(text: str, start: int) -> tuple[list[Any], int]:
     found = []
-    while text.startswith("{", start):
+    while text.startswith("{", start) and len(found) < MOST_IN_A_LINE:
         try:
             value, start = _PARSER.raw_decode(text, start)
         except (ValueError, RecursionError):

@@ -148,4 +148,16 @@ def _answer_verdict(action: Action, before: Session, after: Session) -> tuple[Ou
         return None
     if after.alive is False and after.last_turn == "running":
         return None
-    return "confirmed", "approved" if action == "approve" else "denied"
+    wanted = "approved" if action == "approve" else "denied"
+    answers = {
+        closed.answer
+        for sighting in after.sightings
+        if (closed := sighting.view.last_answer)
+        and before.pending
+        and closed.request == before.pending.request
+    } - {""}
+    if answers and wanted not in answers:
+        return "failed", f"somebody else {answers.pop()} it first"
+    if not answers and action == "approve" and after.last_turn == "cancelled":
+        return "failed", "the turn was cancelled first"
+    return "confirmed", wanted

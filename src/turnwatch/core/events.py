@@ -12,6 +12,7 @@ RetryClass = Literal["never", "immediate", "backoff", "auth_refresh"]
 TurnOutcome = Literal["completed", "failed", "cancelled"]
 CallOutcome = Literal["ok", "failed", "denied", "cancelled"]
 SteerStatus = Literal["queued", "delivered", "dropped"]
+Answer = Literal["", "approved", "denied"]
 Trigger = Literal["", "manual", "threshold", "overflow"]
 CompactionOutcome = Literal["ok", "failed", "skipped", "cancelled"]
 
@@ -127,7 +128,7 @@ class RequestOpened(BaseEvent, frozen=True, tag="request_opened"):
 
 class RequestClosed(BaseEvent, frozen=True, tag="request_closed"):
     request: str = ""
-    answer: Literal["", "approved", "denied"] = ""
+    answer: Answer = ""
 
 
 class CompactionStarted(BaseEvent, frozen=True, tag="compaction_started"):

@@ -15,6 +15,13 @@ MESSAGE = 1000
 REMEMBERED = 24  # finished calls, call results, steers and compactions
 MOST_OPEN = 256  # calls and requests; a source that never closes them must not grow the view
 
+_ANSWER_SHOWN_BY: dict[ev.CallOutcome, ev.Answer] = {
+    "ok": "approved",
+    "denied": "denied",
+    "failed": "",
+    "cancelled": "",
+}
+
 
 class ErrorRow(NamedTuple):
     failure: ev.Failure
@@ -179,6 +186,9 @@ class Fold:
             if turn.outcome == "running":
                 return  # a late word on an earlier turn must not end this one
             turn = self._open_turn(event.time, event.turn)
+        if event.outcome == "completed" and (cause := view.failure) and cause.attempt is None:
+            if (cause.fatal and turn.fatal) or view.open_compaction:  # "complete" only says that it is over
+                event = replace(event, outcome="failed")
         if turn.outcome not in ("running", "completed") or turn.outcome == event.outcome:
             return
         self._close_open_work(event.time, event.outcome)
@@ -210,9 +220,9 @@ class Fold:
         if view.turn is None:
             self._open_turn(event.time)
         view.reply = text = event.text[:PREVIEW]
-        if view.failure is None or not view.failure.fatal:
+        if view.failure is None or not (view.failure.fatal or view.open_compaction):
             self._working()
-        self._keep(ev.Reply(event.session, event.time, text, event.key))
+        self._keep(ev.Reply("", event.time, text))
 
     def _progress(self, event: ev.Progress) -> None:
         view = self.view
@@ -247,6 +257,10 @@ class Fold:
     def _call_started(self, event: ev.CallStarted) -> None:
         view = self.view
         call_id, time = event.call, event.time
+        if event.background:
+            if call_id in view.calls:
+                _put(view.outliving_calls, call_id, view.calls.pop(call_id), REMEMBERED)
+            return
         if call_id in view.finished_calls or call_id in view.outliving_calls:
             return
         summary = (event.summary or event.arguments)[:PREVIEW]
@@ -282,7 +296,8 @@ class Fold:
             view.last_call = f"{call.tool} {call.summary}"
         if view.requests:
             for request in [request for request in view.requests.values() if request.call == call.id]:
-                self._request_closed(ev.RequestClosed(event.session, event.time, request.request))
+                answer = _ANSWER_SHOWN_BY[event.outcome]
+                self._request_closed(ev.RequestClosed(event.session, event.time, request.request, answer))
         outcome = event.outcome
         if outcome == "ok" or outcome == "cancelled":
             view.counts.tool_cancels += outcome == "cancelled"
@@ -307,7 +322,7 @@ class Fold:
 
     def _request_closed(self, event: ev.RequestClosed) -> None:
         if self.view.requests.pop(event.request, None):
-            self.view.resumed = event.time
+            self.view.resumed, self.view.last_answer = event.time, event
             self._keep(event)
 
     # Steers

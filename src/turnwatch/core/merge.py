@@ -23,11 +23,26 @@ def leading_first(sightings: Iterable[Sighting]) -> list[Sighting]:
     return sorted(sightings, key=lambda s: (RANK[s.view.role], s.view.updated, s.id), reverse=True)
 
 
+def without_copies(ordered: Sequence[Sighting]) -> list[Sighting]:
+    """A second record is a copy of the first, such as an archived file. So is a stream just like another."""
+    kept = list(ordered[:1])
+    for sighting in ordered[1:]:
+        view = sighting.view
+        same = (
+            k
+            for k in kept
+            if (k.view.role, k.view.events, k.view.counts) == (view.role, view.events, view.counts)
+        )
+        if view.role == "notes" or (
+            view.role == "stream" and not any(k.linked >= sighting.linked for k in same)
+        ):
+            kept.append(sighting)
+    return kept
+
+
 def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: float) -> Session:
     ordered = leading_first(sightings)
-    views = [sighting.view for sighting in ordered] or [View(key, "notes", updated=status.since)]
-    # A second record is a copy of the first, such as an archived file.
-    views = views[:1] + [view for view in views[1:] if view.role != "record"]
+    views = [s.view for s in without_copies(ordered)] or [View(key, "notes", updated=status.since)]
     lead = views[0]
     unlinked = [sighting.view for sighting in ordered if not sighting.linked]
     current = [view for view in views if not any(view is lost for lost in unlinked)]
@@ -156,12 +171,18 @@ def _merge_present(session: Session, views: Sequence[View], status: Status) -> N
     over = session.turn_started - SLACK if session.turn else session.turn_ended or 0.0
     if session.turn:
         calls: dict[str, OpenCall] = {}
+        lead = views[0]
+        # Some sources number their calls afresh, so one that looks like the lead's is taken to be it.
+        led = {(c.tool, c.summary): c.id for c in (*lead.outliving_calls.values(), *lead.calls.values())}
         for view in views:
             for call in view.calls.values():
-                if call.id not in finished and (view is views[0] or call.started >= over):
-                    known = calls.setdefault(call.id, call)
+                same = call.id if call.id in lead.calls else led.get((call.tool, call.summary), call.id)
+                if call.id in finished or not lead.outliving_calls.keys().isdisjoint((call.id, same)):
+                    continue
+                if same not in finished and (view is lead or call.started >= over):
+                    known = calls.setdefault(same, call)
                     if call.last_output > known.last_output:
-                        calls[call.id] = replace(known, last_output=call.last_output)
+                        calls[same] = replace(known, last_output=call.last_output)
         session.calls = list(calls.values())
         for view in views:
             failure = view.failure

@@ -3,56 +3,62 @@
 No pattern consumes a quote or half an escape, so JSON text can be masked whole and stays valid.
 """
 
+import functools
 import re
 
 MASK = b"[masked]"
 
 _START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-_VALUE = rb"(?=[0-9_+/=.-]*[A-Za-z])[A-Za-z0-9_+/=.~@!#%^&*-]{8,}"
 _ASSIGNED = rb"""\\*["']?\s?[:=]\s?\\*["']?"""
+_VALUE = _ASSIGNED + rb"((?=[0-9_+/=.-]*[A-Za-z])[A-Za-z0-9_+/=.~@!#%^&*-]{8,})"
 
+# Lower-case text to look for, and a pattern that is tried only there. Its one group is the secret.
+# Finding plain text is some thirty times faster than searching with a pattern.
+_RULES = {
+    b"sk-": _START + rb"(sk-[A-Za-z0-9_-]{16,})",
+    b"k_live_": rb"(?<=[sr])k_live_([A-Za-z0-9]{16,})",
+    b"xox": _START + rb"(xox[a-z]-[A-Za-z0-9-]{10,})",
+    b"akia": _START + rb"(AKIA[A-Z0-9]{16})",
+    b"aiza": _START + rb"(AIza[A-Za-z0-9_-]{30,})",
+    b"glpat-": rb"(glpat-[A-Za-z0-9_-]{20,})",
+    b"hf_": _START + rb"(hf_[A-Za-z0-9]{30,})",
+    b"npm_": _START + rb"(npm_[A-Za-z0-9]{30,})",
+    b"eyj": _START + rb"(eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*)",
+    b"gh": _START + rb"(gh[posur]_[A-Za-z0-9]{20,})",
+    b"github_pat_": rb"(github_pat_[A-Za-z0-9_]{20,})",
+    b"bearer ": rb"(?i)bearer ([A-Za-z0-9_+/=.~-]{16,})",
+    b"authorization": rb"(?i)authorization" + _ASSIGNED + rb"basic ([A-Za-z0-9+/=]{8,})",
+    b"://": rb"""://[^\s:/@"\\]{0,100}:([^\s/@"\\]{1,200})@""",
+    b"private key-----": rb"PRIVATE KEY-----((?:[A-Za-z0-9+/=\r\n]|\\+[nr]){16,}+)",
+    b"passw": rb"(?i)passw(?:or)?d" + _VALUE,
+    b"secret": rb"(?i)secret(?:[_-]?key)?" + _VALUE,
+    b"access": rb"(?i)access[_-]?key" + _VALUE,
+    b"api": rb"(?i)api[_-]?key" + _VALUE,
+    b"token": rb"(?i)token" + _VALUE,
+}
 
-def _token(prefix: bytes, rest: bytes) -> tuple[tuple[bytes, ...], re.Pattern[bytes]]:
-    return (prefix.lower(),), re.compile(_START + b"()" + re.escape(prefix) + rest)
-
-
-# Each rule: lower-case text that any match contains, and a pattern whose first group is kept.
-_RULES = (
-    _token(b"sk-", rb"[A-Za-z0-9_-]{16,}"),
-    _token(b"xox", rb"[a-z]-[A-Za-z0-9-]{10,}"),
-    _token(b"AKIA", rb"[A-Z0-9]{16}"),
-    _token(b"AIza", rb"[A-Za-z0-9_-]{30,}"),
-    _token(b"glpat-", rb"[A-Za-z0-9_-]{20,}"),
-    _token(b"hf_", rb"[A-Za-z0-9]{30,}"),
-    _token(b"npm_", rb"[A-Za-z0-9]{30,}"),
-    _token(b"eyJ", rb"[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*"),
-    ((b"k_live_", b"k_test_"), re.compile(_START + rb"()[sr]k_(?:live|test)_[A-Za-z0-9]{16,}")),
-    (
-        (b"ghp_", b"gho_", b"ghs_", b"ghu_", b"ghr_", b"github_pat_"),
-        re.compile(_START + rb"()(?:gh[posur]|github_pat)_[A-Za-z0-9_]{20,}"),
-    ),
-    ((b"bearer ",), re.compile(rb"([Bb]earer )[A-Za-z0-9_+/=.~-]{16,}")),
-    ((b"basic ",), re.compile(rb"(?i)(authorization" + _ASSIGNED + rb"basic )[A-Za-z0-9+/=]{8,}")),
-    ((b"://",), re.compile(rb"""(://[^\s:/@"\\]{0,100}:)[^\s/@"\\]{1,200}(?=@)""")),
-    ((b"private key-",), re.compile(rb"(BEGIN [A-Z ]*PRIVATE KEY-----)(?:[A-Za-z0-9+/= \n]|\\+[nr])+")),
-    (
-        (b"passw", b"secret", b"api_key", b"apikey", b"api-key", b"access_key"),
-        re.compile(
-            rb"(?i)((?:passw(?:or)?d|secret|(?:api|access|secret)[_-]?key)" + _ASSIGNED + b")" + _VALUE
-        ),
-    ),
-    ((b"token=", b'token"', b"token\\", b"token:"), re.compile(rb"(?i)(token" + _ASSIGNED + b")" + _VALUE)),
-)
+_compiled = functools.cache(re.compile)
 
 
 def mask_bytes(data: bytes) -> bytes:
-    lowered = data.lower()
-    for needles, pattern in _RULES:
-        for needle in needles:
-            if needle in lowered:
-                data = pattern.sub(rb"\1" + MASK, data)
-                break
-    return data
+    find = data.lower().find
+    secrets = []
+    for needle, pattern in _RULES.items():
+        at = find(needle)
+        if at >= 0:
+            match = _compiled(pattern).match
+            while at >= 0:
+                if found := match(data, at):
+                    secrets.append(found.span(1))
+                at = find(needle, found.end() if found else at + 1)
+    if not secrets:
+        return data
+    kept, end = [], 0
+    for start, stop in sorted(secrets):
+        if start >= end:
+            kept += (data[end:start], MASK)
+        end = max(end, stop)
+    return b"".join((*kept, data[end:]))
 
 
 def mask(text: str) -> str:

@@ -9,6 +9,7 @@ from turnwatch.core.events import (
     CompactionOutcome,
     Event,
     Failure,
+    RequestClosed,
     RequestOpened,
     Role,
     SteerStatus,
@@ -105,6 +106,7 @@ class View(msgspec.Struct, omit_defaults=True):
     call_results: list[int] = []  # a checksum of each recent call with its output
     last_call: str = ""
     requests: dict[str, RequestOpened] = {}
+    last_answer: RequestClosed | None = None
     resumed: float = 0.0  # when a person last answered
     steers: list[SteerNote] = []
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from turnwatch.core.events import SessionInfo, Usage
-from turnwatch.core.merge import SLACK, merge_compactions
+from turnwatch.core.merge import SLACK, merge_compactions, without_copies
 from turnwatch.core.session import Session, Sighting
 from turnwatch.core.timeline import Item, Placed, interleave, pair
 from turnwatch.core.view import Compaction, Entry, Turn
@@ -66,7 +66,7 @@ def turn_page(history: History, session: Session, number: int, before: int = END
         rows.append(row)
     runs.close()
     own = list(_placed(lead, reversed(rows)))
-    others = [sighting for sighting in session.sightings[1:] if sighting.view.role != "record"]
+    others = without_copies(session.sightings)[1:]
     if not others:
         return Page(pair(own), earlier)
     # Another source hears of a turn's first moments a little before or after the record stamps them.
@@ -100,13 +100,11 @@ def turn_at(history: History, session: Session, view: int, turn: int, time: floa
 def compactions(history: History, session: Session, most: int = 500) -> list[Compaction]:
     """The latest attempts, oldest first."""
     per_view = []
-    for index, sighting in enumerate(session.sightings):
-        if index == 0 or sighting.view.role != "record":
-            rows = history.db.execute(
-                "SELECT state FROM compactions WHERE view = ? ORDER BY number DESC LIMIT ?",
-                (sighting.id, most),
-            )
-            per_view.append([_decode_compaction(state) for (state,) in rows][::-1])
+    for sighting in without_copies(session.sightings):
+        rows = history.db.execute(
+            "SELECT state FROM compactions WHERE view = ? ORDER BY number DESC LIMIT ?", (sighting.id, most)
+        )
+        per_view.append([_decode_compaction(state) for (state,) in rows][::-1])
     running = any(compaction.ended is None for compaction in session.compactions)
     return [c for c in merge_compactions(per_view or [[]]) if c.ended is not None or running]
 

@@ -6,9 +6,10 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
+from turnwatch.config import Config
 from turnwatch.core.actions import ACTIONS, objection
 from turnwatch.core.events import Action
-from turnwatch.core.findings import Clock, Thresholds, diagnose
+from turnwatch.core.findings import Clock, diagnose
 from turnwatch.core.merge import merge
 from turnwatch.core.session import BUSY, RECENT, Finding, Session, Sighting, Status
 from turnwatch.core.text import one_line
@@ -28,12 +29,12 @@ class Board:
         self,
         history: History,
         scope: stored.Scope,
-        limits: Thresholds,
+        config: Config,
         is_linked: Callable[[str], bool],
         is_behind: Callable[[str], bool],
         read_only: bool,
     ) -> None:
-        self._history, self._scope, self._limits, self._read_only = history, scope, limits, read_only
+        self._history, self._scope, self._config, self._read_only = history, scope, config, read_only
         self._is_linked, self._is_behind = is_linked, is_behind
         self._sightings: dict[SessionKey, list[Sighting]] = {}
         self._merged: dict[SessionKey, Session] = {}
@@ -48,7 +49,7 @@ class Board:
     def sibling(self) -> "Board":
         """An empty board with the same settings."""
         board = Board(
-            self._history, self._scope, self._limits, self._is_linked, self._is_behind, self._read_only
+            self._history, self._scope, self._config, self._is_linked, self._is_behind, self._read_only
         )
         board._marks, board._first_look = self._marks, self._first_look
         return board
@@ -68,6 +69,8 @@ class Board:
 
     def load(self, keys: Iterable[SessionKey]) -> None:
         for key in keys:
+            if self._scope is None and key.runtime in self._config.sources.ignore:
+                continue
             sightings = stored.sightings(self._history, self._scope, key)
             if sightings or key in self.presence:
                 self._sightings[key] = sightings
@@ -190,7 +193,7 @@ class Board:
             session.state, session.since = "waiting", waiting.since
             session.waits_with = waiting.waits_with or waiting.key
             session.activity = f"{one_line(waiting.name, 30)}: {waiting.activity}"
-        findings = diagnose(session, children, clock, self._limits)
+        findings = diagnose(session, children, clock, self._config.thresholds)
         session.findings = [self._with_snooze(session, finding, clock.now) for finding in findings]
         if not self._read_only:
             controls = self.presence.get(session.key, NOWHERE).controls

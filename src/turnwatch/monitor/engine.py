@@ -67,7 +67,7 @@ class Monitor:
         self._board = Board(
             self.history,
             self.scope,
-            self.config.thresholds,
+            self.config,
             self.intake.is_linked,
             self.intake.backlog.behind.__contains__,
             read_only,
@@ -199,6 +199,7 @@ class Monitor:
 
     def problems(self) -> list[Problem]:
         found = [*self.intake.problems(), *(Problem(*trouble) for trouble in self._board.troubles.items())]
+        found = list(_by_cause(found))
         return [Problem("history", self.history.warning), *found] if self.history.warning else found
 
     def _publish(self, snapshot: Snapshot) -> None:
@@ -302,3 +303,15 @@ class Monitor:
         for finding in session.findings:
             key, mark = finding.source or session.key, operator.Mark(finding.since, time.time() + seconds)
             self.write(partial(operator.save_mark, key=key, name=finding.kind, mark=mark))
+
+
+def _by_cause(problems: Sequence[Problem]) -> Iterator[Problem]:
+    """One cause can hit hundreds of discovered files, and is then told once."""
+    groups: dict[object, list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault(problem if problem.given else problem.cause, []).append(problem)
+    for group in groups.values():
+        if len(group) > 3:
+            yield Problem(f"{min(group).source} and {len(group) - 1} more", group[0].cause)
+        else:
+            yield from sorted(group)

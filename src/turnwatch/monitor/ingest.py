@@ -19,6 +19,7 @@ from turnwatch.runtimes import registry
 from turnwatch.runtimes.api import Decoder, Format, Unreadable
 
 RECORDS_TO_RECOGNISE = 200
+BATCHES_TO_RECOGNISE = 3
 MOST_FOLDS_KEPT = 64
 LATEST_TIME = 1e11
 
@@ -63,10 +64,7 @@ class Ingest:
         else:
             self._restart(stored)
         unsaved = False
-        for batch in self._reader.read(self.bookmark.position):
-            if batch.restart:
-                self._restart(self.bookmark)
-                unsaved = False
+        for batch in self._recognised(self._reader.read(self.bookmark.position)):
             if batch.records:
                 if unsaved:
                     yield self._change("")
@@ -79,7 +77,30 @@ class Ingest:
             raise NotRecognised(
                 "it is empty" if signature.startswith("0:") else "it holds no whole record yet"
             )
+        if self._state.last_handle is None and self._state.skipped:
+            raise Unreadable(f"{self._state.skipped} of its lines are damaged, and the rest hold no session")
         yield self._change(signature)
+
+    def _recognised(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Holds a source's first batches back until they tell its format."""
+        held: list[Batch] = []
+        for batch in batches:
+            if batch.restart:
+                self._restart(self.bookmark)
+            if self._format:
+                yield batch
+            elif batch.records:
+                held.append(batch)
+                records = [record for earlier in held for record in earlier.records]
+                self._format = self._given_format or _recognise(records)
+                if self._format:
+                    self._decoder = self._format.decoder(source=storable(self._reader.name))
+                    while held:
+                        yield held.pop(0)
+                elif len(records) >= RECORDS_TO_RECOGNISE or len(held) >= BATCHES_TO_RECOGNISE:
+                    break
+        if held:
+            raise NotRecognised("it is not an agent log in any format that turnwatch knows")
 
     def _resume(self, stored: Bookmark, format: Format) -> None:
         self.bookmark, self._format, self._folds = stored, format, {}
@@ -110,9 +131,6 @@ class Ingest:
         return change
 
     def _take(self, batch: Batch) -> None:
-        if self._format is None:
-            self._format = self._given_format or _recognise(batch.records)
-            self._decoder = self._format.decoder(source=storable(self._reader.name))
         decode, state = self._decoder.decode, self._state
         handle, fold = None, None
         for place, record, arrival in zip(batch.places, batch.records, batch.arrivals, strict=True):
@@ -199,12 +217,11 @@ class Ingest:
             self._fold(SessionInfo(handle)).view.counts.skipped_lines += lines
 
 
-def _recognise(records: Sequence[bytes]) -> Format:
+def _recognise(records: Sequence[bytes]) -> Format | None:
     objects: list[dict[str, Any]] = []
     for index, record in enumerate(records[:RECORDS_TO_RECOGNISE], 1):
-        if len(record) < 1 << 20 or not objects:
-            objects += map(msgspec.json.decode, repair(record).records)
+        objects += map(msgspec.json.decode, repair(record).records)
         if (index in (8, 40) or index == min(len(records), RECORDS_TO_RECOGNISE)) and objects:
             if format := registry.recognise(objects):
                 return format
-    raise NotRecognised("it is not an agent log in any format that turnwatch knows")
+    return None

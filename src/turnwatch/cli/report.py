@@ -1,0 +1,19 @@
+from collections.abc import Sequence
+
+import click
+
+from turnwatch.cli.common import Unusable, caught_up, session_key, source_options
+
+
+@click.command()
+@click.argument("session")
+@source_options
+def report(session: str, sources: Sequence[str], via: Sequence[str], local: bool) -> None:
+    """Print a session's post-mortem in Markdown, with secrets masked."""
+    from turnwatch.monitor.report import post_mortem
+
+    with caught_up(sources, via, local) as monitor:
+        found = monitor.look_up(session_key(monitor, session))
+        if found is None:
+            raise Unusable(f"session {session} is no longer in history")
+        click.echo(post_mortem(monitor, found), nl=False)

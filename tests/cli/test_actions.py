@@ -1,0 +1,127 @@
+"""The rules for actions, against an agent whose answers and events the test chooses."""
+
+import json
+import socketserver
+import subprocess
+import threading
+import time
+
+import pytest
+
+from tests.support.commands import TURNWATCH, objects, turnwatch
+from tests.support.native import alive, append, header, line, spool
+from tests.support.waiting import wait_for
+from turnwatch.history.operator import receipts
+from turnwatch.monitor.engine import Monitor
+
+ACTIONS = ["cancel", "compact", "steer", "approve", "deny"]
+CANCELLED = line("turn_ended", outcome="cancelled")
+
+
+class Agent:
+    def __init__(self, home, name, quiet_for=0):
+        self.orders, self.answer, self.then = [], {"ok": True}, b""
+        agent = self
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self):
+                agent.orders.append(json.loads(self.rfile.readline()))
+                self.wfile.write(json.dumps(agent.answer).encode() + b"\n")
+                append(agent.path, agent.then)
+
+        self.server = socketserver.UnixStreamServer(str(home / f"{name}.sock"), Handler)
+        threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
+        head = header(name, socket=self.server.server_address, actions=ACTIONS, **alive())
+        self.path = spool(name, head, line("turn_started", turn="t1", time=time.time() - quiet_for))
+
+
+@pytest.fixture
+def start(home):
+    started = []
+    yield lambda *arguments: started.append(Agent(home, *arguments)) or started[-1]
+    for agent in started:
+        agent.server.shutdown()
+        agent.server.server_close()
+
+
+def test_a_cancel_is_confirmed_by_events_and_kept_in_history(start):
+    agent = start("alpha")
+    agent.then = CANCELLED
+    (receipt,) = objects("cancel", "al", "--yes", "--turn", "t1")
+    assert receipt == {
+        "action": "cancel",
+        "session": "alpha",
+        "via": "agent's socket",
+        "outcome": "confirmed",
+        "detail": "the turn ended",
+    }
+    with Monitor() as monitor:
+        (kept,) = receipts(monitor.history, monitor.catch_up().sessions[0].key)
+    assert (kept.outcome, [order["turn"] for order in agent.orders]) == ("confirmed", ["t1"])
+
+
+def test_an_ok_with_no_events_is_unconfirmed_and_not_sent_again(start):
+    agent = start("alpha")
+    (receipt,) = objects("cancel", "alpha", "--yes", "--timeout", "0.5", status=1)
+    assert (receipt["outcome"], len(agent.orders)) == ("unconfirmed", 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (["cancel", "alpha"], "pass --yes"),
+        (["cancel", "alpha", "--yes", "--turn", "t0"], "t0 is not running"),
+        (["approve", "alpha", "--yes"], "nothing is waiting"),
+        (["steer", "alpha", " ", "--yes"], "empty"),
+        (["--read-only", "cancel", "alpha", "--yes"], "--read-only"),
+    ],
+)
+def test_refusals_send_nothing(start, arguments, reason):
+    agent = start("alpha")
+    (receipt,) = objects(*arguments, status=1)
+    assert (receipt["outcome"], agent.orders) == ("refused", []) and reason in receipt["detail"]
+
+
+def test_an_ambiguous_prefix_hits_nobody(start):
+    agents = [start("alpha"), start("alpine")]
+    done = turnwatch("cancel", "alp", "--yes")
+    assert (done.returncode, "fits 2 sessions" in done.stderr) == (2, True)
+    assert [agent.orders for agent in agents] == [[], []]
+
+
+def test_a_compaction_that_fails_is_failed_and_a_second_meanwhile_is_refused(start):
+    agent = start("alpha")
+    with subprocess.Popen(
+        [*TURNWATCH, "compact", "alpha", "--yes", "--json"], stdout=subprocess.PIPE
+    ) as first:
+        wait_for(lambda: agent.orders)
+        assert "already running" in objects("compact", "alpha", "--yes", status=1)[0]["detail"]
+        now = time.time()
+        append(
+            agent.path, line("error", code="llm.auth", time=now), line("compaction_ended", outcome="failed")
+        )
+        assert json.loads(first.stdout.read())["detail"] == "the compaction failed: llm.auth"
+    assert (first.returncode, len(agent.orders)) == (1, 1)
+
+
+def test_cancel_stuck_takes_the_stuck_and_spares_the_snoozed_and_the_healthy(start):
+    stuck, snoozed, healthy = start("stuck", 900), start("snoozed", 900), start("healthy")
+    stuck.then = CANCELLED
+    with Monitor() as monitor:
+        monitor.snooze(next(s for s in monitor.catch_up().sessions if s.id == "snoozed"), 600)
+    assert [plan["session"] for plan in objects("cancel", "--stuck", "--dry-run")] == ["stuck"]
+    assert stuck.orders == []
+    assert [(r["session"], r["outcome"]) for r in objects("cancel", "--stuck", "--yes")] == [
+        ("stuck", "confirmed")
+    ]
+    assert (snoozed.orders, healthy.orders) == ([], [])
+
+
+def test_terminate_ends_the_process_that_the_header_names_and_no_other():
+    with subprocess.Popen(["sleep", "300"]) as process:
+        spool("stale", header("stale", pid=process.pid, pid_start="1"), line("prompt"))
+        assert objects("terminate", "stale", "--yes", status=1)[0]["outcome"] == "refused"
+        assert process.poll() is None
+        spool("real", header("real", **alive(process.pid)), line("prompt"))
+        assert objects("terminate", "real", "--yes")[0]["outcome"] == "confirmed"
+        assert process.wait() == -15

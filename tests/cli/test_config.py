@@ -1,0 +1,50 @@
+import time
+
+import pytest
+
+from tests.support.commands import objects, turnwatch
+from tests.support.native import alive, header, line, spool
+from turnwatch.config import BadConfig, config_path, load_config
+
+
+def configure(text):
+    config_path().parent.mkdir(parents=True, exist_ok=True)
+    config_path().write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[thresholds]\nhung_tol = 3", "thresholds.hung_tol: there is no such setting"),
+        ('[thresholds]\nhung_tool = "soon"', "thresholds.hung_tool: 'soon' is not a duration"),
+        ("[thresholds]\nloop_repeats = 1", "thresholds.loop_repeats: must be from 2 to 12"),
+        ('[notifications]\nbell = "yes"', "notifications.bell: expected `bool`"),
+        ('[notifications]\non = ["stuck"]', "notifications.on[0]: invalid"),
+        ("colour = 1", "colour: there is no such setting"),
+        ("theme = ", "Invalid value"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_file_and_key(text, message):
+    configure(text)
+    with pytest.raises(BadConfig) as raised:
+        load_config()
+    assert str(raised.value).startswith(f"{config_path()}: {message}")
+
+
+def test_a_command_stops_at_a_mistake():
+    configure("colour = 1")
+    done = turnwatch("sessions")
+    assert (done.returncode, done.stderr) == (
+        2,
+        f"turnwatch: {config_path()}: colour: there is no such setting\n",
+    )
+
+
+def test_thresholds_and_sources_apply():
+    spool("one", header(**alive()), line("prompt", time=time.time() - 100))
+    assert objects("sessions")[0]["findings"] == []
+    configure('[thresholds]\nsilent_model = "90s"')
+    assert [finding["kind"] for finding in objects("sessions")[0]["findings"]] == ["silent_model"]
+    spool("two", header("s2"), line("prompt"))
+    configure('[sources]\nignore = ["native"]')
+    assert objects("sessions") == []

@@ -1,0 +1,47 @@
+"""Seeded, so a failure repeats. `bench/fuzz.py` runs the same checks at length."""
+
+import random
+
+import pytest
+
+from tests.support.mutating import mutate, odd_query
+from tests.support.native import failed_turn, header, spool
+from tests.support.properties import check_no_crash_and_no_control_character, check_query_runs_or_is_explained
+from tests.support.reading import read
+from tests.support.recordings import by_format, outcome
+from turnwatch.monitor.engine import Monitor
+
+
+@pytest.mark.parametrize("format", sorted(by_format()))
+def test_any_split_into_chunks_and_restarts_gives_the_same_result(format, read_afresh, home, monkeypatch):
+    rng = random.Random(format)
+    for number, recording in enumerate(rng.sample(by_format()[format], min(4, len(by_format()[format])))):
+        data, path = recording.read_bytes(), home / recording.name
+        expected = outcome(read_afresh(recording.name, data))
+        monkeypatch.setenv("TURNWATCH_STATE_DIR", str(home / f"state{number}"))
+        cuts = sorted(rng.randrange(len(data)) for _ in range(8))
+        for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
+            with path.open("ab") as file:
+                file.write(data[start:end])
+            found = read(path, allow_problems=end < len(data))
+        assert outcome(found) == expected, (recording.name, cuts)
+
+
+@pytest.mark.parametrize("format", sorted(by_format()))
+def test_any_mutation_gives_no_crash_and_no_control_character(format, home):
+    rng, paths = random.Random(format), []
+    for number, recording in enumerate(by_format()[format]):
+        paths.append(home / f"{number}-{recording.name}")
+        paths[-1].write_bytes(mutate(recording.read_bytes(), rng))
+    assert check_no_crash_and_no_control_character(paths) > 0
+
+
+def test_any_query_runs_or_is_explained():
+    spool("one", header(), failed_turn(1))
+    rng = random.Random(1)
+    with Monitor() as monitor:
+        monitor.catch_up()
+        assert {check_query_runs_or_is_explained(monitor, odd_query(rng)) for _ in range(1500)} == {
+            True,
+            False,
+        }
