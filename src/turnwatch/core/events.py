@@ -145,6 +145,7 @@ class CompactionEnded(BaseEvent, frozen=True, tag="compaction_ended"):
     tokens_after: int | None = None
     started: float | None = None
     extra: bool = False  # the session's record does not hold this attempt
+    undated: bool = False  # its record has no time, so a source that saw it happen supplies the times
 
 
 class Failure(BaseEvent, frozen=True, tag="error"):

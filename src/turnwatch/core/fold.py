@@ -394,6 +394,7 @@ class Fold:
                 )
             compaction.code = view.failure.code if view.failure else None
         compaction.outcome, compaction.ended, compaction.extra = event.outcome, event.time, event.extra
+        compaction.undated = event.undated
         compaction.trigger = event.trigger or compaction.trigger
         compaction.tokens_before = _amount(event.tokens_before) or compaction.tokens_before
         compaction.tokens_after = _amount(event.tokens_after)

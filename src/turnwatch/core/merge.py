@@ -110,6 +110,8 @@ def merge_compactions(per_view: Sequence[Sequence[Compaction]]) -> list[Compacti
         unmatched = list(range(len(merged)))
         for other in compactions:
             index = next((index for index in unmatched if _same_attempt(merged[index], other)), None)
+            if index is None:
+                index = next((index for index in unmatched[::-1] if _may_date(merged[index], other)), None)
             if index is not None:
                 unmatched.remove(index)
                 merged[index] = _combined(merged[index], other)
@@ -126,7 +128,13 @@ def _same_attempt(one: Compaction, other: Compaction) -> bool:
     return overlap and one.outcome == other.outcome
 
 
+def _may_date(one: Compaction, other: Compaction) -> bool:
+    return one.undated and not other.extra and one.outcome == other.outcome and one.started <= other.started
+
+
 def _combined(lead: Compaction, other: Compaction) -> Compaction:
+    if lead.undated and other.ended is not None:
+        lead = replace(lead, started=other.started, ended=other.ended, undated=False)
     finished = lead if lead.ended is not None else other
     return replace(
         finished,

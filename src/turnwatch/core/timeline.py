@@ -46,12 +46,16 @@ def adds_to_record(event: ev.Event) -> bool:
 
 def interleave(lead: Iterable[Placed], others: Iterable[Placed]) -> list[Placed]:
     """By time, but the leading view keeps its own order, which its clock may not show."""
+    others = list(others)
+    dated = [p for p in others if isinstance(p.event, ev.CompactionEnded) and not adds_to_record(p.event)]
     waiting = sorted(
         (placed for placed in others if adds_to_record(placed.event)), key=lambda p: p.event.time
     )
     waiting.reverse()
     merged = []
     for placed in lead:
+        if isinstance(placed.event, ev.CompactionEnded) and placed.event.undated:
+            placed = _take_dated(placed.event, dated) or placed
         # A live source hears of an event a moment after the record stamps it: keep causes before their ends.
         closing = isinstance(placed.event, ev.TurnEnded | ev.CompactionEnded) or getattr(
             placed.event, "fatal", False
@@ -60,6 +64,14 @@ def interleave(lead: Iterable[Placed], others: Iterable[Placed]) -> list[Placed]
             merged.append(waiting.pop())
         merged.append(placed)
     return merged + waiting[::-1]
+
+
+def _take_dated(event: ev.CompactionEnded, dated: list[Placed]) -> Placed | None:
+    for placed in dated:
+        if getattr(placed.event, "outcome", "") == event.outcome and placed.event.time >= event.time - SLACK:
+            dated.remove(placed)
+            return placed
+    return None
 
 
 class _Pairing:

@@ -57,6 +57,7 @@ class Compaction(msgspec.Struct, gc=False, omit_defaults=True):
     tokens_after: int | None = None
     code: str | None = None  # why it failed
     extra: bool = False
+    undated: bool = False  # its times are only the earliest that they can be
 
 
 class SteerNote(msgspec.Struct, gc=False, omit_defaults=True):

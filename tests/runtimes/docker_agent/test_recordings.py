@@ -4,6 +4,7 @@ import pytest
 
 from tests.runtimes.docker_agent.recorded import FOLDER, database, events, saved, until
 from tests.support.reading import read
+from turnwatch.runtimes.decoding import parse_time
 
 # prompts, tool calls, failures, cancels, steers, compactions ok and failed; the last turn; the errors
 EXPECTED = {
@@ -34,6 +35,7 @@ STORED = EXPECTED | {
     "overflow_fatal": ((2, 0, 0, 0, 0, 1, 0), "failed", ["compaction.overflow"]),
     "overflow_compaction_failed": ((2, 0, 0, 0, 0, 0, 1), "failed", ["llm.auth", "llm.context_overflow"]),
 }
+CURED = [("compaction", "overflow", "ok"), ("reply", "", ""), ("end", "", "completed")]
 SEEN_AS = ["stream", "both"]
 
 
@@ -61,7 +63,8 @@ def test_counts_and_errors(name, kind, tmp_path):
 @pytest.mark.parametrize(
     ("name", "ending"),
     [
-        ("overflow_cured", [("compaction", "overflow", "ok"), ("reply", "", ""), ("end", "", "completed")]),
+        ("overflow_cured", CURED),
+        ("overflow_slow", CURED),
         (
             "overflow_fatal",
             [
@@ -89,6 +92,10 @@ def test_an_overflow_is_one_story(name, ending, kind, tmp_path):
     assert told == [("error", "llm.context_overflow", "failed"), *ending]
     (attempt,) = found.root.compactions
     assert (attempt.trigger, attempt.attempt, attempt.tokens_before) == ("overflow", 1, 6020)
+    # The database has no time for a summary, so the stream's is used.
+    started = next(event for event in events(name) if event.get("status") == "started")
+    assert attempt.started == parse_time(started["timestamp"]) < attempt.ended
+    assert items[prompt + 2].time == attempt.started < items[prompt + 2].ended
 
 
 @pytest.mark.parametrize("kind", ["database", *SEEN_AS])

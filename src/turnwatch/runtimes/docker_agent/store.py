@@ -117,7 +117,7 @@ class StoreDecoder(Decoder):
         if item.item_type == "subsession":
             return self._child_finished(item.subsession_id, state)
         if item.item_type == "summary":
-            return [ev.CompactionEnded(item.session_id, 0.0 if state.running else state.time)]
+            return [ev.CompactionEnded(item.session_id, 0.0 if state.running else state.time, undated=True)]
         if item.item_type == "error":
             # Times are cut to whole seconds, and an error must not come before its causes in the stream.
             return _error(item, message, state, time + 0.999 if time else 0.0)
