@@ -5,8 +5,8 @@ import json
 HOSTILE = "[/bold [@click=app.quit]\x1b]52;c;aGk=\x07\x1b[2J\x9b\u202e界e\u0301\0"
 ODD_VALUES = [None, True, 0, -1, 1.5, 10**30, -(10**400), 1e308, "", HOSTILE, "x" * 3000, "0001-01-01T00:00:00+23:59",
               "9999-12-31T23:59:59Z", "{", "[" * 2000, [], {}, [None], [[]], [{}], {"type": 7}, {"": {}}]  # fmt: skip
-QUERY_PIECES = ["code:", "since:", "until:", "status:", "session:", "project:", "tool:", "state:", "host:", "runtime:",
-                "fatal", "stuck", "-", '"', " ", " ", ",", "*", "?", "[", "%", "_", "\\", "'", "(", "llm", "2d", "9" * 30,
+QUERY_PIECES = ["code:", "since:", "until:", "status:", "session:", "project:", "tool:", "state:", "host:",
+                "runtime:", "fatal", "stuck", "-", '"', " ", " ", ",", "*", "?", "[", "%", "_", "\\", "'", "(", "llm", "2d", "9" * 30,
                 "0", "1e9", "y", ":", "/", ".", "T", "+23:59", "2026-12-01", "0001-01-01", "feb 29", "AND", "NEAR",
                 "界", "İ", "²", "٣", "\ud83d", "\0", "\n"]  # fmt: skip
 

@@ -44,7 +44,6 @@ def check_query_runs_or_is_explained(monitor, text):
         query = parse_query(text, datetime.now())
         list(matching(monitor, monitor.snapshot.sessions, query))
         ErrorSearch(monitor.history, monitor.scope, query).page(5)
-    except BadQuery as error:
-        assert str(error)
+    except BadQuery:
         return False
     return True

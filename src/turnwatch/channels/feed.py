@@ -5,13 +5,11 @@ So a stream is recorded once, however many monitors are open.
 """
 
 import fcntl
-import hashlib
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from turnwatch.channels.spool import SpoolReader, SpoolWriter
 from turnwatch.core.secrets import mask
@@ -23,10 +21,6 @@ LONGEST_PAUSE = 15.0
 
 class Stopped(BaseException):
     """Unwinds a stream's thread when its monitor closes."""
-
-
-def spool_reader(spools: Path, name: str) -> SpoolReader:
-    return SpoolReader(name, spools / hashlib.sha256(os.fsencode(name)).hexdigest()[:20])
 
 
 class Feed:

@@ -124,3 +124,9 @@ class SpoolReader:
         with open(_segment(self.folder, start), "rb") as file:
             file.seek(place - start)
             return _parse(file.readline())[2] or None
+
+
+def spool_reader(spools: Path, name: str) -> SpoolReader:
+    from hashlib import sha256
+
+    return SpoolReader(name, spools / sha256(os.fsencode(name)).hexdigest()[:20])

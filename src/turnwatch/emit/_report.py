@@ -1,9 +1,7 @@
 """A session's spool file, behind methods that never raise."""
 
-import mmap
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -30,13 +28,8 @@ class Report:
         return time.time()
 
     def open(self, header: Header, info: ev.SessionInfo) -> None:
-        path = spool_path(header.session)
-        self._file = SpoolFile(path, header, replace(info, time=header.time))
-        if _ends_in_a_turn(path):
-            message = "The process that ran this turn ended without finishing it"
-            self.send(ev.Failure(message=message, fatal=True), ev.TurnEnded(outcome="failed"))
-        else:
-            self.send()
+        self._file = SpoolFile(spool_path(header.session), header, replace(info, time=header.time))
+        self.send()
 
     def close(self) -> None:
         self._file = None
@@ -53,12 +46,3 @@ class Report:
                 already, self._failing = self._failing, True
                 if not already:
                     log.warning("cannot write %s, and will keep trying: %s", file.path, error)
-
-
-def _ends_in_a_turn(path: Path) -> bool:
-    """Whether an earlier process with this session's id died at work."""
-    with contained("reading the session's earlier events"):
-        if path.is_file() and path.stat().st_size:
-            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines:
-                return lines.rfind(b'\n{"type":"turn_started"') > lines.rfind(b'\n{"type":"turn_ended"')
-    return False

@@ -1,16 +1,15 @@
 """Reading whole bodies back from their sources. History keeps only previews."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
 from turnwatch.channels.database import DatabaseReader
-from turnwatch.channels.feed import spool_reader
 from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import Reader
 from turnwatch.channels.repair import repair
+from turnwatch.channels.spool import spool_reader
 from turnwatch.core import events as ev
 from turnwatch.core.secrets import mask
 from turnwatch.core.timeline import Item, Placed
@@ -70,7 +69,7 @@ def _body(monitor: Monitor, placed: Placed) -> Body | None:
 def _reader(monitor: Monitor, source: str) -> Reader:
     if tracked := monitor.intake.finder.tracked.get(source):
         return tracked.reader
-    if not os.path.isabs(source):
+    if monitor.intake.finder.is_stream(source):
         return spool_reader(monitor.intake.finder.spools, source)
     database = as_database(Path(source))
     return (

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from turnwatch.channels.database import DatabaseReader
 from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import Reader
+from turnwatch.channels.spool import SpoolReader, spool_reader
 from turnwatch.monitor.given import File, Pipe, as_database, label, resolve
 from turnwatch.monitor.reading import Tracked
 from turnwatch.runtimes.api import Database, Folder, Format, Runtime, Source, Stream, Unreadable
@@ -114,7 +115,7 @@ class Finder:
         self.single_files |= {name, f"{name}-wal"}
 
     def _add_stream(self, stream: Stream, given: bool) -> None:
-        from turnwatch.channels.feed import Feed, spool_reader
+        from turnwatch.channels.feed import Feed
 
         self._streams[stream.name] = stream
         if stream.name not in self.feeds:
@@ -185,6 +186,12 @@ class Finder:
                 elif fnmatch.fnmatchcase(os.path.basename(path), folder.pattern) and os.path.isfile(path):
                     self._add_found(folder, path)
         return None
+
+    def is_stream(self, source: str) -> bool:
+        """Of any source in history. A stream may be named after its socket, so a path is no proof of a file."""
+        if tracked := self.tracked.get(source):
+            return isinstance(tracked.reader, SpoolReader)
+        return not os.path.isabs(source) or spool_reader(self.spools, source).folder.exists()
 
     def watched_paths(self) -> Iterable[str]:
         folders = (str(folder.path) for folder in self.folders)

@@ -248,7 +248,7 @@ class Intake:
 
     def is_linked(self, source: str) -> bool:
         feed = self.finder.feeds.get(source)
-        return feed.is_up() if feed else os.path.isabs(source)
+        return feed.is_up() if feed else not self.finder.is_stream(source)
 
     def problems(self) -> Iterator[Problem]:
         yield from self.finder.problems(self._holds_sessions)
