@@ -68,6 +68,7 @@ def test_compactions_are_confirmed_or_failed_and_errors_outlive_the_agent(model,
     act("terminate", tui.session)
     tui.pane.wait_for_exit()
     found = [(e["code"], e["native_code"], e["http_status"], e["fatal"]) for e in objects("errors")]
+    found.sort(key=lambda error: error[2])  # the database's times are whole seconds
     assert found == [("llm.auth", "model_error", 401, True), ("llm.auth", None, 403, False)]
 
 

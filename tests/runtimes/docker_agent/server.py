@@ -18,6 +18,7 @@ class Server:
         self.agents = []
         self.streaming = False
         self.token = None
+        self.broken = []  # routes that fail
         self.requests = []  # (method, path, headers, body)
         self.turn = lambda handler: None  # answers a POST that starts a turn
         self.closed = threading.Event()
@@ -78,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
         }
         if server.token and route != "/health" and self.headers["Authorization"] != f"Bearer {server.token}":
             self.answer(401, {"message": "invalid token"})
+        elif route in server.broken:
+            self.answer(500, {"message": "broken"})
         elif route == "events":
             self._replay(server, int(parse_qs(url.query)["since"][0]))
         elif route.startswith("agent/"):

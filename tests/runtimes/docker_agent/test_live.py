@@ -140,6 +140,14 @@ def test_serve_api_is_read_from_snapshots_with_a_token(server, home, monkeypatch
         ) == counts
 
 
+def test_a_turn_is_taken_to_be_over_only_if_the_server_says_so(server):
+    server.agents = [{"name": "agent"}]
+    server.messages = [{"message": {"role": "user", "content": "Go", "created_at": server.moment}}]
+    assert read(server.url).root.state == "idle"
+    server.broken = ["status"]
+    assert read(server.url).root.state == "working"
+
+
 def test_a_server_that_asks_for_no_token_is_not_shown_it(server, monkeypatch):
     monkeypatch.setenv("TURNWATCH_DOCKER_AGENT_TOKEN", "open-sesame")
     server.load(events("normal"))

@@ -102,31 +102,32 @@ def _of_run(session: Session, link: Link, instance: Instance | None) -> Presence
     # A stop event can be lost. A turn with fresh events needs no asking.
     quiet = session.last_turn == "running" and time.time() - session.updated > SLACK
     status = _ask(link) if quiet else None
-    return Presence(status or Status(alive=True), controls, _NO_CANCEL, pid)
+    return Presence(status if status and status.alive else Status(alive=True), controls, _NO_CANCEL, pid)
 
 
 def _of_api(session: Session, servers: Sequence[Server]) -> Presence | None:
     """Several servers can share a database: the one that runs the turn says so."""
     if session.last_turn != "running":
         return None
-    idle = None
+    found = None
     for server in servers:
         link = Link(server, partial(str, session.id))
         if status := _ask(link):
-            if status.state != "idle":
+            if status.alive and status.state != "idle":
                 return Presence(status, link.steer(), _NO_PROXY)
-            idle = Presence(status, hint=_NO_PROXY)
-    return idle
+            if found is None or not status.alive:  # one that did not answer may be running it
+                found = Presence(status, hint=_NO_PROXY)
+    return found
 
 
 def _ask(link: Link) -> Status | None:
-    """Never `busy`, since the server does not tell working from waiting for a person."""
+    """None if it has not run the session. Never `busy`, which it does not tell from waiting."""
     asked = time.time()
     try:
         streaming = link.server.is_streaming(link.route_id())
     except (OSError, Refused) as error:
         logging.getLogger(__name__).debug("no status from %s: %s", link.server.address, error)
-        return None
+        return Status()
     if streaming is None:
         return None
     return Status(alive=True) if streaming else Status(alive=True, state="idle", since=asked)
