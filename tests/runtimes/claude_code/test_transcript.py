@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.reading import RECORDINGS, read
+from turnwatch.runtimes.claude_code.transcript import TranscriptDecoder
 
 USAGE = {"input_tokens": 100, "cache_read_input_tokens": 900, "output_tokens": 40}
 
@@ -140,3 +141,30 @@ def test_the_users_title_outranks_the_generated_one(reading):
 def test_only_a_known_kind_of_record_can_be_damaged(reading):
     strange = [{"type": "future", "message": 7}, {"type": "system", "subtype": "future", "content": 7}]
     assert reading(user("Go"), *strange, {"type": "user", "message": 7}).root.counts.skipped_lines == 1
+
+
+@pytest.mark.parametrize(("ending", "findings"), [("same", ["tool_loop"]), ("{}", [])])
+def test_long_outputs_are_a_loop_only_if_they_are_equal_to_the_end(reading, ending, findings):
+    records = [user("Go")]
+    for number in range(6):
+        output = 'naïve "word"\n' * 500 + ending.format(number)
+        records.append(assistant(call("poll") | {"id": f"c{number}"}, f"m{number}"))
+        records.append(user([{"type": "tool_result", "tool_use_id": f"c{number}", "content": output}]))
+    assert [finding.kind for finding in reading(*records).root.findings] == findings
+
+
+def test_a_record_read_alone_gives_its_whole_output():
+    output = "word " * 1000
+    record = user(
+        [{"type": "tool_result", "tool_use_id": "a", "content": output}], timestamp="2026-01-01T00:00:00Z"
+    )
+    assert TranscriptDecoder("s1.jsonl").decode(json.dumps(record).encode())[-1].output == output
+
+
+@pytest.mark.parametrize("damage", [b"\xff", b"\\ud83d", b"\xff" + b" word" * 500])
+def test_bad_text_in_an_output_loses_nothing(home, damage):
+    path = RECORDINGS / "claude-code/tui_normal.transcript.jsonl"
+    damaged = path.read_bytes().replace(b'"tool_result","content":"', b'"tool_result","content":"' + damage)
+    assert damaged.count(damage) == 4
+    (home / "damaged.jsonl").write_bytes(damaged)
+    assert read(home / "damaged.jsonl").root.counts == read(path).root.counts

@@ -1,6 +1,7 @@
 """What transcripts and streams share: the model API's messages, and one conversation's turns."""
 
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -30,6 +31,9 @@ QUESTION_TOOLS = (
 MOST_CONVERSATIONS = 64
 # What versions that record no reason put in a result.
 _REJECTED = ("The user doesn't want to proceed", "Claude requested permissions to", "Permission to use ")
+_NOTHING = msgspec.Raw(b"null")
+_QUOTE = ord('"')
+_HEAD = 300  # bytes; more than the fold keeps of a successful call's output
 
 
 class Part(msgspec.Struct, gc=False):
@@ -44,7 +48,7 @@ class Block(msgspec.Struct, gc=False):
     name: str = ""
     input: Any = None
     tool_use_id: str = ""
-    content: str | list[Part] | Part | None = None
+    content: msgspec.Raw = _NOTHING  # most of a history's bytes, so decoded only as far as needed
     is_error: bool | None = None
 
 
@@ -88,6 +92,29 @@ def text_of(content: str | list[Block] | list[Part] | Part | None) -> str:
         return content
     parts = content if isinstance(content, list) else [content] if content else []
     return "\n".join(part.text or "" if part.type == "text" else f"[{part.type}]" for part in parts)
+
+
+_decode_output = msgspec.json.Decoder(str | list[Part] | Part | None).decode
+
+
+def output_of(data: bytes | msgspec.Raw) -> str:
+    """Never raises, since the line's other fields have been acted on."""
+    try:
+        return text_of(_decode_output(data))
+    except msgspec.ValidationError:
+        return str(data, errors="replace")
+    except (msgspec.DecodeError, UnicodeDecodeError):  # bad UTF-8 goes unnoticed until a field is decoded
+        repaired = str(data, errors="replace")
+        return repaired if repaired.encode() == bytes(data) else output_of(repaired.encode())
+
+
+def short_output_of(content: msgspec.Raw) -> str:
+    """A long output's start, and a checksum that keeps different outputs from looking like a loop."""
+    data = bytes(content)
+    # A space is never part of an escape or of a longer character.
+    if len(data) <= 2 * _HEAD or data[0] != _QUOTE or (cut := data.find(b" ", _HEAD, 2 * _HEAD)) < 0:
+        return output_of(data)
+    return output_of(b'%b (shortened, CRC %08x)"' % (data[:cut], crc32(data)))
 
 
 class Conversation(msgspec.Struct, omit_defaults=True):
@@ -138,10 +165,11 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             elif block.type == "text" and block.text:
                 self.last = "text"
                 events.append(Reply(session, time, block.text, key))
+        if message.stop_reason in ("end_turn", "stop_sequence") and self.open:
+            self.end(events, time, "completed")
 
     def result(self, time: float, block: Block, ended: str | None, denial: str | None) -> CallEnded:
-        content = block.content
-        output = content if type(content) is str else text_of(content)
+        output = output_of(block.content)
         if not block.is_error:
             return CallEnded(self.id, time, block.tool_use_id, "ok", output)
         outcome: CallOutcome = "failed"

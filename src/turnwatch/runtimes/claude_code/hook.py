@@ -135,7 +135,10 @@ def _relay_permission(event: "Json", state: str, notes: Notes) -> None:
     import socket
 
     session, call, deadline = notes.session, "", time.monotonic() + DIALOG_WITHIN
-    while not ((since := _dialog_since(session)) and (call := _find_call(event))) and time.monotonic() < deadline:
+    while (
+        not ((since := _dialog_since(session)) and (call := _find_call(event)))
+        and time.monotonic() < deadline
+    ):
         time.sleep(LOOK_EVERY / 4)
     if not (since and call):
         return  # with no call to end it, the request could outlive its dialog and be taken for the next

@@ -1,6 +1,7 @@
 """The fields that are read from a transcript's records, under Claude Code's own names."""
 
-from typing import Any
+from datetime import datetime
+from typing import Annotated, Any
 
 import msgspec
 
@@ -31,8 +32,27 @@ class Command(msgspec.Struct, gc=False):
     command: str = ""
 
 
+class CommonLine(msgspec.Struct, gc=False):
+    """Enough for the nine lines in ten that are a reply, a result or a note. Every field slows every line.
+
+    Not a tagged union, which would scan a line twice, since `type` comes late in it.
+    """
+
+    isSidechain: bool = False
+    agentId: str = ""
+    attachment: Attachment | None = None
+    message: Message | None = None
+    type: str = ""
+    uuid: str = ""
+    timestamp: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    sessionId: str = ""
+    isApiErrorMessage: bool = False
+    forkedFrom: Any = None
+    requestSessionId: str | None = None
+
+
 class Line(msgspec.Struct, gc=False):
-    """One struct for all kinds: a tagged union would scan a line twice, since `type` comes late in it."""
+    """Any kind of record."""
 
     isSidechain: bool | None = None
     promptId: str | None = None

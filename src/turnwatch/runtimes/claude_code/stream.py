@@ -163,6 +163,7 @@ class StreamDecoder(Decoder):
             events.append(fatal_error(talk.id, time, line.uuid, line.error, line.api_error_status, text))
             talk.last = "error"
         elif message.model != SYNTHETIC:
+            message.stop_reason = None  # only `result` ends a run
             if message.usage:
                 message.usage.output_tokens = None  # only the starting value
             talk.reply(events, time, line.uuid, message)

@@ -1,7 +1,4 @@
-"""Reading a transcript: `<session>.jsonl`, or a sub-agent's `agent-<id>.jsonl`.
-
-Most users' history is this format, so `decode` and what it calls for replies and results are kept short.
-"""
+"""Reading a transcript: `<session>.jsonl`, or a sub-agent's `agent-<id>.jsonl`."""
 
 import re
 from collections.abc import Sequence
@@ -21,10 +18,11 @@ from turnwatch.runtimes.claude_code.conversation import (
     Conversation,
     is_wanted,
     remember,
+    short_output_of,
     text_of,
 )
 from turnwatch.runtimes.claude_code.errors import failed_compaction, fatal_error, retried_error
-from turnwatch.runtimes.claude_code.records import ApiError, Compaction, Line
+from turnwatch.runtimes.claude_code.records import ApiError, CommonLine, Compaction, Line
 from turnwatch.runtimes.decoding import parse_time
 
 _TYPES = frozenset({"user", "assistant", "queue-operation", "ai-title", "custom-title", "cost-state"})
@@ -38,6 +36,7 @@ class _SubAgent(msgspec.Struct):
     toolUseId: str = ""
 
 
+_decode_common = msgspec.json.Decoder(CommonLine).decode
 _decode_line = msgspec.json.Decoder(Line).decode
 
 
@@ -53,6 +52,37 @@ class TranscriptDecoder(Decoder):
     copied_until: float = 0.0
 
     def decode(self, record: bytes) -> Sequence[ev.Event]:
+        """A short cut for the commonest lines of a known conversation, where indexing spends its time."""
+        try:
+            line = _decode_common(record)
+        except msgspec.ValidationError:
+            return self._decode_any(record)
+        message, stamp = line.message, line.timestamp
+        if message is None or stamp is None:
+            is_note = line.attachment is not None and line.attachment.type != "queued_command"
+            return () if is_note else self._decode_any(record)
+        talk = self.conversations.get(line.agentId if line.isSidechain else line.sessionId)
+        if talk is None or self.copying or line.requestSessionId or line.forkedFrom:
+            return self._decode_any(record)
+        time = stamp.timestamp()
+        if (
+            line.type == "assistant"
+            and time > 0
+            and message.model != SYNTHETIC
+            and not line.isApiErrorMessage
+        ):
+            events: list[ev.Event] = []
+            self.time = time
+            talk.reply(events, time, line.uuid, message)
+            return events
+        if line.type == "user" and time > 0 and type(blocks := message.content) is list and len(blocks) == 1:
+            block = blocks[0]
+            if block.type == "tool_result" and not block.is_error:
+                self.time = time
+                return (ev.CallEnded(talk.id, time, block.tool_use_id, "ok", short_output_of(block.content)),)
+        return self._decode_any(record)
+
+    def _decode_any(self, record: bytes) -> Sequence[ev.Event]:
         try:
             line = _decode_line(record)
         except msgspec.ValidationError:
@@ -84,12 +114,6 @@ class TranscriptDecoder(Decoder):
                 self._synthetic(events, talk, line, text_of(message.content))
             else:
                 talk.reply(events, time, line.uuid, message)
-                if (
-                    message.stop_reason in ("end_turn", "stop_sequence")
-                    and talk.open
-                    and talk.last != "prompt"
-                ):
-                    talk.end(events, time, "completed")
         elif kind == "user" and message is not None:
             content, results = message.content, False
             if type(content) is list:
