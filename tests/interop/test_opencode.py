@@ -5,12 +5,11 @@ import os
 import signal
 import subprocess
 
-import psutil
 import pytest
 
 from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.opencode import OpenCode, free_port, is_summary
-from tests.interop.watching import act, errors_of, session_where
+from tests.interop.watching import act, errors_of, is_sleeping, session_where
 from tests.support.commands import TURNWATCH, objects, turnwatch
 from tests.support.waiting import wait_for
 
@@ -24,16 +23,13 @@ def opencode(model, tmux, agent_env, project):
     return OpenCode(model, tmux, agent_env, project)
 
 
-def is_sleeping(pane):
-    return any(child.name() == "sleep" for child in psutil.Process(pane.pid).children(recursive=True))
-
-
 def test_a_server_with_a_password_is_found_and_takes_every_action(opencode, model, project):
     server = opencode.serve(password="open sesame")
     model.script(bash("sleep 600"))
     session = server.prompt("Run the job")
     wait_for(lambda: is_sleeping(server.pane))
     session_where(state="working", tool_calls=1, context_limit=100_000, blind=[])
+    assert f"{server.url}: cancel" in turnwatch("doctor").stdout
     assert act("cancel", session)["via"] == f"HTTP {server.url}"
     wait_for(lambda: not is_sleeping(server.pane))
     session_where(state="idle", last_turn="cancelled", tool_cancels=1)
@@ -66,9 +62,43 @@ def test_a_server_with_a_password_is_found_and_takes_every_action(opencode, mode
     session_where(id=fork["id"], prompts=0, tool_calls=0, compactions_failed=0)
     assert errors_of(fork) == []
 
-    assert "credentials" in turnwatch("sessions", server.url).stderr
+    assert "OPENCODE_SERVER_PASSWORD" in turnwatch("sessions", server.url).stderr
     os.environ["OPENCODE_SERVER_PASSWORD"] = "open sesame"
     session_where(server.url, id=session["id"], prompts=2, steers=1, tool_calls=3, compactions_ok=2)
+
+
+def test_a_running_monitor_follows_sub_agents_questions_and_compactions(opencode, model, tmp_path):
+    server = opencode.serve()
+    output = tmp_path / "tail"
+    with output.open("wb") as file:
+        tail = subprocess.Popen([*TURNWATCH, "tail", "--json"], stdin=subprocess.DEVNULL, stdout=file)
+    task = Call("task", {"description": "Look", "prompt": "Make it", "subagent_type": "general"})
+    model.script(
+        Reply(calls=[task]), bash("touch a.txt"), Reply("Made."), Reply("Done.", gate=(gate := Gate()))
+    )
+    session = server.prompt("Delegate")
+    act("approve", session_where(parent=session["id"], state="waiting"))
+    gate.wait_until_reached()
+    turnwatch("compact", session["id"], "--yes", "--timeout", 0.1)
+    assert "already waiting" in act("compact", session, outcome="refused")["detail"]
+    gate.release()
+    session_where(id=session["id"], state="idle", compactions_ok=1)
+
+    question = {"question": "Which one?", "header": "Pick", "options": [{"label": "A", "description": "a"}]}
+    model.script(
+        Fail(400, "Too long", code="context_length_exceeded"),
+        Reply("Nearly full.", input_tokens=99_000),
+        Reply(calls=[Call("question", {"questions": [question]})]),
+    )
+    server.prompt("Go on", session)
+    session_where(activity="answer Which one?", prompts=2, steers=0, compactions_ok=3)
+    act("approve", session, outcome="refused")
+    act("cancel", session)
+    session_where(id=session["id"], state="idle", last_turn="cancelled", pending=None, tool_failures=0)
+    assert errors_of(session) == [("llm.context_overflow", None, False)]
+    wait_for(lambda: b"llm.context_overflow" in output.read_bytes())
+    tail.terminate()
+    tail.wait()
 
 
 def test_only_the_server_that_runs_a_session_is_used(opencode, model):

@@ -5,12 +5,11 @@ import os
 import signal
 import subprocess
 
-import psutil
 import pytest
 
 from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.pi import COMMAND, Pi, is_summary
-from tests.interop.watching import act, errors_of, session_where, submit
+from tests.interop.watching import act, errors_of, is_sleeping, session_where, submit
 from tests.support.commands import TURNWATCH, objects
 from tests.support.waiting import wait_for
 
@@ -23,19 +22,15 @@ def pi(model, tmux, agent_env, project):
     return Pi(model, tmux, agent_env, project)
 
 
-def sleeps_under(pane):
-    return [child for child in psutil.Process(pane.pid).children(recursive=True) if child.name() == "sleep"]
-
-
 def test_the_extension_cancels_steers_and_compacts_and_the_draft_survives(pi, model):
     pi.install()
     model.script(Fail(429), HANG)
     pane = pi.start("Run the job")
-    wait_for(lambda: sleeps_under(pane))
+    wait_for(lambda: is_sleeping(pane))
     pane.type("half a thought")
     session = session_where(state="working", tool_calls=1, context_limit=200_000)
     act("cancel", session)
-    wait_for(lambda: not sleeps_under(pane))
+    wait_for(lambda: not is_sleeping(pane))
     session_where(state="idle", last_turn="cancelled", tool_cancels=1, tool_failures=0)
 
     gate = Gate()
@@ -90,11 +85,11 @@ def test_sessions_in_one_folder_follow_their_own_processes(pi, model):
     model.rule(lambda request: request.ends_with("Hang"), HANG)
     model.rule(lambda request: request.ends_with("Hello"), Reply("Hi there."))
     panes = [pi.start(f"Hang {name}") for name in "AB"]
-    wait_for(lambda: all(map(sleeps_under, panes)))
+    wait_for(lambda: all(map(is_sleeping, panes)))
     first, second = (session_where(title=f"Hang {name}", state="working") for name in "AB")
     act("cancel", first)
-    wait_for(lambda: not sleeps_under(panes[0]))
-    assert sleeps_under(panes[1])
+    wait_for(lambda: not is_sleeping(panes[0]))
+    assert is_sleeping(panes[1])
 
     submit(panes[0], "/new")
     session_where(id=first["id"], state="ended")
@@ -117,13 +112,13 @@ def test_without_the_extension_only_a_running_command_can_be_cancelled(pi, model
     model.rule(lambda request: request.ends_with("Hang"), HANG)
     model.rule(lambda request: request.ends_with("Write"), WRITE)
     panes = [pi.start(f"Hang {name}") for name in "AB"]
-    wait_for(lambda: all(map(sleeps_under, panes)))
+    wait_for(lambda: all(map(is_sleeping, panes)))
     panes[0].type("half a thought")
     session = session_where(title="Hang A", state="working")
     assert "turnwatch install pi" in act("steer", session, "Stop", outcome="refused")["detail"]
     assert "tmux" in act("cancel", session)["via"]
-    wait_for(lambda: not sleeps_under(panes[0]))
-    assert sleeps_under(panes[1])
+    wait_for(lambda: not is_sleeping(panes[0]))
+    assert is_sleeping(panes[1])
     act("compact", session, outcome="refused")
     assert "half a thought" in panes[0].screen()
 
@@ -151,6 +146,17 @@ def test_json_mode_is_one_session_with_its_file_and_a_fork_adds_no_errors(pi, mo
     assert (errors_of(original), errors_of(fork)) == ([("llm.auth", 401, True)], [])
 
 
+def test_a_spool_that_cannot_be_written_does_not_fail_pi(pi, model, project):
+    pi.install()
+    model.script(Reply("Hello."))
+    env = pi.env | {"TURNWATCH_STATE_DIR": os.devnull}
+    done = subprocess.run(
+        [*COMMAND, "-p", "Hi"], env=env, cwd=project, input="", capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "Hello.\n")
+    assert done.stderr.count("turnwatch cannot follow this session") == 1
+
+
 @pytest.mark.parametrize("extension", [False, True])
 def test_rpc_mode_is_controllable_under_turnwatch_run(pi, model, project, tmp_path, extension):
     if extension:
@@ -165,7 +171,7 @@ def test_rpc_mode_is_controllable_under_turnwatch_run(pi, model, project, tmp_pa
     run.stdin.write(b'{"id":"1","type":"prompt","message":"Write it"}\n')
     session = session_where(state="waiting")
     act("approve", session)
-    wait_for(lambda: sleeps_under(run))
+    wait_for(lambda: is_sleeping(run))
     assert (project / "a.txt").exists()
     act("steer", session, "Hurry")
     act("cancel", session)

@@ -2,6 +2,8 @@
 
 import json
 
+import psutil
+
 from tests.support.commands import objects, turnwatch
 from tests.support.waiting import wait_for
 
@@ -35,3 +37,9 @@ def submit(pane, text):
     pane.type(text)
     pane.wait_for(text)
     pane.press("Enter")
+
+
+def is_sleeping(agent):
+    """Whether a `sleep` runs below this pane or process."""
+    below = {child.pid for child in psutil.Process(agent.pid).children(recursive=True)}
+    return any(p.pid in below and p.info["name"] == "sleep" for p in psutil.process_iter(["name"]))

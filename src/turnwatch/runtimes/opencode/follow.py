@@ -137,8 +137,15 @@ def _stored(message: Message) -> StoredMessage:
 
 
 def follow_url(server: Server, feed: "Feed") -> None:
+    from turnwatch.channels.http import HttpError
+
     follower = _Follower(server, feed)
-    follower.run(follower.replay_latest)
+    try:
+        follower.run(follower.replay_latest)
+    except HttpError as error:
+        if error.status != 401:
+            raise
+        raise HttpError(f"{error}: set OPENCODE_SERVER_PASSWORD to its password", 401) from error
 
 
 def follow_process(instance: Instance, server: Server, feed: "Feed") -> None:

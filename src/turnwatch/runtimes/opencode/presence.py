@@ -35,9 +35,8 @@ def presence_of(
     for sighting in session.sightings:
         if sighting.linked and sighting.source in given:
             return Presence(controls=controls(given[sighting.source], session))
-    stored = any(sighting.source in databases for sighting in session.sightings)
-    if not stored or any(sighting.view.agent for sighting in session.sightings):
-        return None  # a copy says nothing of any process, and `turnwatch run` knows its own
+    if not any(sighting.source in databases for sighting in session.sightings):
+        return None  # a copy says nothing of any process
     return _by_elimination(session, instances)
 
 

@@ -10,7 +10,8 @@ import path from "node:path";
 
 const PREVIEW = 200;
 const LONGEST_ORDER = 1 << 20;
-const SECRET = /\b(?:sk-|gh[posur]_|github_pat_|xox[a-z]-|glpat-|AKIA|AIza|hf_|npm_|eyJ)[\w.-]{16,}|(?<=[Bb]earer )[\w+/=.~-]{16,}/g;
+const SECRET =
+  /\b(?:sk-|gh[posur]_|github_pat_|xox[a-z]-|glpat-|AKIA|AIza|hf_|npm_|eyJ)[\w.-]{16,}|(?<=[Bb]earer )[\w+/=.~-]{16,}/g;
 const WARNINGS = {
   cancel: "Queued steers are not sent: pi's terminal puts them back in its editor.",
   compact: "If a turn is running, this cancels it first.",
@@ -128,7 +129,8 @@ class Report {
     if (!this.ctx.hasPendingMessages()) {
       for (const text of this.queued.splice(0)) this.write({ type: "steer", text, status: "dropped" });
     }
-    if (this.running) this.write({ type: "turn_ended", turn: this.turn, outcome: aborted ? "cancelled" : this.outcome });
+    if (aborted) this.outcome = "cancelled";
+    if (this.running) this.write({ type: "turn_ended", turn: this.turn, outcome: this.outcome });
     this.running = false;
     this.lastProgress.clear();
   }
@@ -188,7 +190,8 @@ export default function (pi) {
     try {
       handle(event, ctx);
     } catch (error) {
-      if (!warned && ctx.mode === "tui") ctx.ui.notify(`turnwatch cannot follow this session: ${error.message}`, "warning");
+      const text = `turnwatch cannot follow this session: ${error.message}`;
+      if (!warned) ctx.mode === "tui" ? ctx.ui.notify(text, "warning") : console.error(text);
       warned = true;
     }
   };
@@ -217,7 +220,9 @@ export default function (pi) {
   on("message_update", () => report.progress());
   on("message_end", ({ message }) => report.message(message));
   on("agent_settled", ({ aborted }) => report.settle(aborted));
-  onCall("tool_execution_start", ({ toolCallId: call, toolName: tool }) => report.write({ type: "call_started", call, tool }));
+  onCall("tool_execution_start", ({ toolCallId: call, toolName: tool }) => {
+    report.write({ type: "call_started", call, tool });
+  });
   on("tool_execution_update", (event) => report.progress(event.parentToolCallId ?? event.toolCallId));
   onCall("tool_execution_end", ({ toolCallId: call, isError }) => {
     const outcome = !isError ? "ok" : report.ctx.signal?.aborted ? "cancelled" : "failed";

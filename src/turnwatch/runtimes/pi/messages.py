@@ -79,8 +79,6 @@ def reply_events(session: str, time: float, reply: Message) -> list[ev.Event]:
         ]
     if reply.usage and reply.usage.total_tokens:
         events.append(reply.usage.event(session, time, reply.usage.total_tokens))
-    if reply.stop_reason == "length":
-        events.append(ev.Notice(session, time, "The reply was cut off at the output limit"))
     return events
 
 

@@ -145,6 +145,8 @@ class SessionFileDecoder(Decoder):
             )
             return [*events, error, ev.TurnEnded(session, time, "failed", tentative=True)]
         self.retries = 0
+        if message.stop_reason == "length":
+            events.append(ev.Notice(session, time, "The reply was cut off at the output limit"))
         if self.open_calls:
             self.run = "calling"
             return events
