@@ -67,7 +67,7 @@ def load_config() -> Config:
     except OSError as error:
         raise BadConfig(f"{path}: {error.strerror}") from error
     except msgspec.ValidationError as error:
-        raise BadConfig(f"{path}: {_with_key_first(str(error))}") from error
+        raise BadConfig(f"{path}: {with_key_first(str(error))}") from error
     except ValueError as error:
         raise BadConfig(f"{path}: {error}") from error
 
@@ -88,7 +88,7 @@ def _threshold(key: str, value: Any) -> Any:
     return value
 
 
-def _with_key_first(message: str) -> str:
+def with_key_first(message: str) -> str:
     problem, _, place = message.partition(" - at `$.")
     place = place.rstrip("`")
     if unknown := re.search("unknown field `(.*)`", problem):

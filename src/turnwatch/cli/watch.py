@@ -38,13 +38,21 @@ def open_app(
         return
     with open_monitor(sources, via, local, read_only) as monitor:
         monitor.start()  # the first look happens while Textual is being imported
+        from turnwatch.config import BadConfig
         from turnwatch.ui.app import run_app
 
         if sources and monitor.wait_for_change(0, 5).version and monitor.has_nothing_to_read():
             for problem in monitor.snapshot.problems:
                 if problem.given:
                     raise Unusable(f"{problem.source}: {problem.cause}")
-        run_app(monitor, theme)
+        try:
+            wants_demo = run_app(monitor, theme)
+        except BadConfig as error:
+            raise Unusable(str(error)) from error
+    if wants_demo:
+        from turnwatch.cli.demo import demo
+
+        click.get_current_context().invoke(demo, read_only=read_only, theme=theme)
 
 
 def _has_keyboard(sources: Sequence[str]) -> bool:

@@ -1,5 +1,6 @@
 """Searching past errors."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -114,6 +115,12 @@ class ErrorSearch:
         return self._history.db.execute(
             f"SELECT {columns} FROM errors WHERE {self._where} {rest}", [*self._values, *values]
         )
+
+    def within(self, by: GroupBy, value: str | None) -> "ErrorSearch":
+        """Exactly the errors of one of `groups`."""
+        narrowed = copy.copy(self)
+        narrowed._where, narrowed._values = f"{self._where} AND {by} IS ?", [*self._values, value]
+        return narrowed
 
     def oldest_first(self) -> Iterator[StoredError]:
         return map(StoredError._make, self._select(_COLUMNS, "ORDER BY time, id"))

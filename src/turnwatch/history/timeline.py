@@ -77,6 +77,15 @@ def turn_page(history: History, session: Session, number: int, before: int = END
     return Page(pair(interleave(own, beside)), earlier)
 
 
+def turn_span(history: History, session: Session, number: int) -> tuple[int, int]:
+    """The places at which a turn's first and last runs of events begin."""
+    runs = "FROM events WHERE view = ?1 AND turn = ?2"
+    first, last = history.db.execute(
+        f"SELECT (SELECT min(first) {runs}), (SELECT max(first) {runs})", (session.sightings[0].id, number)
+    ).fetchone()
+    return first or 0, last or 0
+
+
 def _between(history: History, sighting: Sighting, start: float, end: float) -> Iterator[Placed]:
     rows = history.db.execute(
         "SELECT first, entries FROM events WHERE view = ?1 AND time < ?3"

@@ -1,0 +1,110 @@
+"""The question before an action. It names each session and the consequences, and its default is No."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from textual import events
+
+from turnwatch.core.events import Action
+from turnwatch.core.text import one_line
+from turnwatch.ui.dialogs.asking import AskingBox
+from turnwatch.ui.dialogs.sheet import Box
+from turnwatch.ui.field import Field
+from turnwatch.ui.lines import Line, counted, wrap
+from turnwatch.ui.looks import STATES, state_word
+from turnwatch.ui.orders import Plan
+from turnwatch.ui.panes.summary import short_path
+
+Send = Callable[[str], Awaitable[None]]
+_NO, _YES = "  No (n)  ", "  Yes (y)  "
+
+
+def _question(action: Action, plans: Sequence[Plan]) -> str:
+    able = [plan.session for plan in plans if not plan.refusal]
+    whom = one_line(able[0].name, 50) if len(plans) == 1 else counted(len(able), "session")
+    return f"{action.capitalize()} {whom}?"
+
+
+def describe_plans(plans: Sequence[Plan], width: int) -> list[Line]:
+    able = [plan for plan in plans if not plan.refusal]
+    shared = [
+        text for text in (able[0].consequences if able else ()) if all(text in p.consequences for p in able)
+    ]
+    lines: list[Line] = [[]]
+    for plan in plans:
+        session, word = plan.session, state_word(plan.session)
+        glyph, color = STATES[word]
+        finding = next((finding for finding in session.findings if not finding.snoozed), None)
+        doing = finding.evidence if finding else session.activity
+        title = [(f"{glyph} {word}  ", color), (one_line(session.name, 50), "bold")]
+        if len(plans) > 1:
+            lines.append([*title, (f"  {session.id[:8]}  {doing}", "muted")])
+        else:
+            facts = (session.key.runtime, session.key.host, short_path(session.cwd), session.id)
+            lines += [title, *wrap(" · ".join(filter(None, facts)), width, "muted", ("  ", ""))]
+            lines += wrap(doing, width, "", ("  ", "")) if doing else []
+        if plan.refusal:
+            lines += [[]] * (len(plans) == 1) + wrap(plan.refusal, width, "", ("  ✗ refused: ", "bad bold"))
+        for text in plan.consequences:
+            lines += [] if text in shared else wrap(text, width, "warning", ("  ", ""))
+    if able:
+        lines.append([])
+        lines += [line for text in shared for line in wrap(text, width, "warning")]
+        lines += wrap(f"Sent via {', '.join(dict.fromkeys(plan.via for plan in able))}.", width, "muted")
+    return [*lines, []]
+
+
+class Confirm(Box):
+    def __init__(self, action: Action, plans: Sequence[Plan], send: Send) -> None:
+        super().__init__(_question(action, plans))
+        self._plans, self._send = plans, send
+        self._yes = False
+
+    def content(self, width: int) -> list[Line]:
+        return describe_plans(self._plans, width)
+
+    def foot(self, width: int) -> list[Line]:
+        def button(label: str, chosen: bool) -> tuple[str, str]:
+            return (f"[{label[1:-1]}]", "accent bold selection") if chosen else (label, "surface")
+
+        return [[button(_NO, not self._yes), ("  ", ""), button(_YES, self._yes)]]
+
+    async def take_key(self, event: events.Key) -> None:
+        if event.key.lower() in ("y", "n", "enter", "escape"):
+            await self._answer(event.key.lower() == "y" or (event.key == "enter" and self._yes))
+        else:
+            await super().take_key(event)
+
+    def offers(self, name: str) -> bool:
+        return name not in ("details", "palette") and super().offers(name)
+
+    def do_next_pane(self, step: int = 1) -> None:
+        self._yes = not self._yes
+        self.pane.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        box = self.pane.region
+        x = event.screen_x - box.x - 2
+        if event.screen_y == box.bottom - 2 and 0 <= x < len(_NO + _YES) + 2:
+            self.app.call_later(self._answer, x >= len(_NO) + 2)
+
+    async def _answer(self, yes: bool) -> None:
+        if self.app.screen is self:  # a double click answers once
+            self.do_back()
+            if yes:
+                await self._send("")
+
+
+class SteerDialog(AskingBox):
+    verb = "send"
+
+    def __init__(self, action: Action, plans: Sequence[Plan], send: Send) -> None:
+        super().__init__(_question(action, plans).rstrip("?"))
+        self._plans, self._send = plans, send
+        self.field = Field(placeholder="The message for the agent")
+
+    def content(self, width: int) -> list[Line]:
+        return describe_plans(self._plans, width)
+
+    async def answer(self, text: str) -> None:
+        self.do_back()
+        await self._send(text)

@@ -1,0 +1,160 @@
+"""What Enter shows of each kind of row."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from turnwatch.core.actions import Receipt
+from turnwatch.core.codes import describe
+from turnwatch.core.events import Failure
+from turnwatch.core.session import Session
+from turnwatch.core.text import duration
+from turnwatch.core.timeline import Item
+from turnwatch.core.view import Compaction, SteerNote
+from turnwatch.history.errors import StoredError, evidence
+from turnwatch.history.operator import receipts
+from turnwatch.monitor.bodies import bodies
+from turnwatch.monitor.engine import Monitor
+from turnwatch.ui.dialogs.document import Section, body
+from turnwatch.ui.dialogs.reader import Reader
+from turnwatch.ui.lines import clock, date, joined
+from turnwatch.ui.looks import item_line, receipt_line, state_word
+from turnwatch.ui.panes.summary import counts_line, spending
+from turnwatch.ui.panes.tools import Step
+from turnwatch.ui.panes.turns import TurnRow
+
+_RETRY = {
+    "never": "trying again as it is will not help",
+    "immediate": "it can be tried again at once",
+    "backoff": "it can be tried again after a wait",
+    "auth_refresh": "it can be tried again with new credentials",
+}
+
+
+def reader_for(row: object, session: Session) -> Reader | None:
+    match row:
+        case Session():
+            return Reader(session.name, partial(_session, session))
+        case TurnRow(item=Item() as item) | Step(item=Item() as item):
+            return Reader(f"{item.name or item.kind} · {session.name}", partial(_item, item))
+        case [*_, StoredError() as error]:
+            return error_reader(error)
+        case Compaction():
+            return Reader(f"compaction · {session.name}", lambda _: _compaction(row))
+        case SteerNote():
+            facts = [
+                ("status", row.status),
+                ("sent", date(row.sent)),
+                ("after", _took(row.sent, row.settled)),
+            ]
+            return Reader(
+                f"steer · {session.name}", lambda _: [Section("", "", facts), body("Message", row.text)]
+            )
+        case Receipt():
+            facts = [("outcome", row.outcome), ("detail", row.detail), ("via", row.via or "")]
+            facts += [("sent", date(row.time)), ("message", row.text)]
+            return Reader(f"{row.action} · {session.name}", lambda _: [Section("", "", facts)])
+    return None
+
+
+def _took(start: float, end: float | None) -> str:
+    return "" if end is None else duration(end - start)
+
+
+def _number(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
+def _explanation(code: str, retry: str | None = None) -> list[tuple[str, str]]:
+    known = describe(code)
+    retry = retry or known.retry
+    return [("meaning", known.meaning), ("retry", f"{retry}: {_RETRY[retry]}"), ("advice", known.advice)]
+
+
+def _session(session: Session, monitor: Monitor) -> Sequence[Section]:
+    presence = monitor.presence(session.key)
+    findings = [
+        Section(f"{f.kind}{' (snoozed)' * f.snoozed}", facts=[("evidence", f.evidence), ("advice", f.advice)])
+        for f in session.findings
+    ]
+    facts = [
+        ("state", state_word(session)),
+        ("activity", session.activity),
+        ("id", session.id),
+        ("runtime", session.key.runtime),
+        ("host", session.key.host),
+        ("parent", session.parent),
+        ("folder", session.cwd),
+        ("model", session.model),
+        ("started", date(session.started) if session.started else ""),
+        ("updated", date(session.updated) if session.updated else ""),
+        ("context", f"{_number(session.context_tokens)} of {_number(session.context_limit)} tokens"),
+        ("spent", spending(session)),
+        ("counts", counts_line(session)),
+        ("skipped", f"{session.counts.skipped_lines} unreadable lines" * bool(session.counts.skipped_lines)),
+        ("can", ", ".join(session.can) or "take no action now"),
+        ("hint", presence.hint),
+        ("sources", "\n".join(sighting.source for sighting in session.sightings)),
+    ]
+    actions = [
+        joined([[(date(receipt.time), "muted")], receipt_line(receipt)], (" ", ""))
+        for receipt in receipts(monitor.history, session.key)
+    ]
+    rest = (
+        body("Last prompt", session.prompt),
+        body("Last reply", session.reply),
+        Section("Actions", lines=actions),
+    )
+    return [*findings, Section("Session", facts=facts), *(part for part in rest if part.text or part.lines)]
+
+
+def _item(item: Item, monitor: Monitor) -> Sequence[Section]:
+    facts = [("status", item.status), ("time", date(item.time)), ("took", _took(item.time, item.ended))]
+    if isinstance(failure := item.parts[-1].event, Failure):
+        facts += _explanation(failure.code, failure.retry)
+    return [Section("", facts=facts), *(body(*found) for found in bodies(monitor, item))]
+
+
+def _compaction(attempt: Compaction) -> Sequence[Section]:
+    facts = [
+        ("outcome", attempt.outcome),
+        ("trigger", attempt.trigger or "unknown"),
+        ("attempt", f"{attempt.attempt} in a row"),
+        ("started", date(attempt.started)),
+        ("took", _took(attempt.started, attempt.ended)),
+        ("tokens before", _number(attempt.tokens_before)),
+        ("tokens after", _number(attempt.tokens_after)),
+    ]
+    cause = [Section(attempt.code, facts=_explanation(attempt.code))] if attempt.code else []
+    return [Section("", facts=facts), *cause]
+
+
+def error_reader(error: StoredError) -> Reader:
+    return Reader(error.code, partial(_error, error), error)
+
+
+def _error(error: StoredError, monitor: Monitor) -> Sequence[Section]:
+    kept = evidence(monitor.history, error)
+    facts = [
+        *_explanation(error.code, error.retry),
+        ("time", f"{date(error.time)}{', fatal: it ended the turn' * error.fatal}"),
+        ("session", " · ".join(filter(None, (error.runtime, error.host, error.project, error.session)))),
+        ("tool", error.tool or ""),
+        ("HTTP status", str(error.http_status or "")),
+        ("native code", error.native_code or ""),
+        ("inferred", "the code was told from the message's wording" * error.inferred),
+    ]
+    lead_up = [[(f"{clock(item.time)} ", "muted"), *item_line(item)] for item in kept.lead_up]
+    rest = (
+        body("Message", error.message),
+        Section("What led up to it", lines=lead_up),
+        body("Original record", kept.record.decode(errors="replace")),
+    )
+    return [Section("", facts=facts), *(part for part in rest if part.text or part.lines)]
+
+
+def sources_reader() -> Reader:
+    def read(monitor: Monitor) -> Sequence[Section]:
+        failing = [Section(f"✗ {problem.source}", problem.cause) for problem in monitor.snapshot.problems]
+        return [*failing, Section("Looking in", "\n".join(monitor.searched()))]
+
+    return Reader("Sources", read)

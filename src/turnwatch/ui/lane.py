@@ -1,0 +1,86 @@
+"""Work that must not hold up the screen."""
+
+import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from turnwatch.ui.lines import Line
+
+if TYPE_CHECKING:
+    from turnwatch.ui.app import Turnwatch
+
+T = TypeVar("T")
+
+
+def trouble(error: Exception) -> Line:
+    return [("✗ ", "bad"), (f"history cannot be read: {error}", "")]
+
+
+class Lane:
+    """A thread with its own connection to history. Jobs run one at a time."""
+
+    def __init__(self, app: "Turnwatch") -> None:
+        self._app = app
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], object]]] = deque()
+        self._era = self._running_era = 0
+        self._closed = False
+        self._thread: threading.Thread | None = None
+        self.jobs = 0  # asked for and not yet answered
+
+    def run(self, work: Callable[[], T], done: Callable[[T], object], *, supersede: bool = False) -> None:
+        """Replaces any job that waits, so no backlog can build. With `supersede`, the running one too."""
+        self.stop(running_too=supersede)
+        self.queue(work, done)
+
+    def stop(self, running_too: bool = True) -> None:
+        with self._changed:
+            self._era += running_too
+            self.jobs -= len(self._waiting)
+            self._waiting.clear()
+
+    def queue(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
+        """`done` is called on the screen's thread."""
+        with self._changed:
+            self.jobs += 1
+            self._waiting.append((work, done))
+            self._changed.notify()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, name="screen", daemon=True)
+            self._thread.start()
+
+    def superseded(self) -> bool:
+        """For the running job to ask."""
+        return self._running_era != self._era
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._era += 1
+            self._changed.notify()
+
+    def _serve(self) -> None:
+        history = self._app.monitor.history
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._closed)
+                if self._closed:
+                    break
+                (work, done), self._running_era = self._waiting.popleft(), self._era
+            try:
+                history.db.set_progress_handler(self.superseded, 200_000)
+                answer = partial(done, work())
+            except sqlite3.DatabaseError as error:
+                answer = partial(self._app.say, trouble(error))
+            except Exception as error:  # noqa: BLE001 (raised again on the screen's thread)
+                answer = partial(self._app.fail, error)
+            self._app.from_thread(partial(self._deliver, self._running_era, answer))
+        history.close()
+
+    def _deliver(self, era: int, answer: Callable[[], object]) -> None:
+        self.jobs -= 1
+        if era == self._era:
+            answer()

@@ -1,0 +1,80 @@
+"""Which sessions the list shows, and what it says when there are none."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from turnwatch.core.query import ERROR_FIELDS, Query, session_matches
+from turnwatch.core.session import Session
+from turnwatch.core.view import SessionKey
+from turnwatch.monitor.engine import Monitor
+from turnwatch.monitor.selecting import matching
+from turnwatch.ui.keys import Keymap
+from turnwatch.ui.lane import Lane
+from turnwatch.ui.lines import Line, wrap
+from turnwatch.ui.panes.summary import short_path
+
+ASK_HISTORY_EVERY = 2.0
+
+
+class Listing:
+    def __init__(self, monitor: Monitor, lane: Lane, changed: Callable[[], None]) -> None:
+        self._monitor, self._lane, self._changed = monitor, lane, changed
+        self.guest: Session | None = None  # an old session, reached from the error history
+        self._with_errors: set[SessionKey] = set()
+        self._asked: tuple[Query, int, float] = (Query(), 0, 0.0)
+        self._searched: list[str] | None = None
+
+    def everything(self) -> Sequence[Session]:
+        snapshot, guest = self._monitor.snapshot, self.guest
+        return [*snapshot.sessions, guest] if guest and not snapshot.session(guest.key) else snapshot.sessions
+
+    def sessions(self, query: Query) -> Sequence[Session]:
+        sessions = self.everything()
+        if query == Query():
+            return sessions
+        if any(term.field in ERROR_FIELDS for term in query.terms):
+            self._ask_history(sessions, query)
+            return [session for session in sessions if session.key in self._with_errors]
+        return [session for session in sessions if session_matches(query, session)]
+
+    def _ask_history(self, sessions: Sequence[Session], query: Query) -> None:
+        def found(keys: set[SessionKey]) -> None:
+            self._with_errors = keys
+            self._changed()
+
+        asked, version, when = self._asked
+        latest = self._monitor.snapshot.version
+        if query != asked or (version != latest and time.monotonic() - when > ASK_HISTORY_EVERY):
+            self._asked = (query, latest, time.monotonic())
+            self._lane.run(
+                lambda: {session.key for session in matching(self._monitor, sessions, query)},
+                found,
+                supersede=query != asked,
+            )
+
+    def nothing_found(self, keys: Keymap, width: int) -> list[Line]:
+        def found(places: list[str]) -> None:
+            self._searched = places
+            self._changed()
+
+        snapshot = self._monitor.snapshot
+        if not snapshot.version or snapshot.indexing is not None:
+            return [[], [("Looking for agents…", "muted")]]
+        if self._searched is None:
+            self._searched = []
+            self._lane.run(self._monitor.searched, found)
+        offers = (
+            (keys.shown("demo"), "opens the demo (`turnwatch demo`): scripted agents to try every key on"),
+            (keys.shown("history"), "opens the errors of older sessions"),
+        )
+        return [
+            [],
+            [("No agents found.", "bold"), (" One that you start will show here by itself.", "")],
+            [],
+            *(line for key, text in offers for line in wrap(text, width, "", (f"  {key}  ", "accent bold"))),
+            [],
+            [("Looked for live sessions, and those of the last 24 hours, in:", "muted")],
+            *([(f"  {short_path(place)}", "")] for place in self._searched),
+            [],
+            [("`turnwatch doctor` says what was found where, and how to get the rest.", "muted")],
+        ]

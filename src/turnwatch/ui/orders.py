@@ -1,0 +1,118 @@
+"""An action's way through the screen: the question, the sending, and the receipt."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from turnwatch.core.actions import Order, Receipt, order_for
+from turnwatch.core.events import Action
+from turnwatch.core.session import Session
+from turnwatch.core.text import age, one_line
+from turnwatch.core.view import SessionKey
+from turnwatch.monitor import acting
+from turnwatch.runtimes.api import Refused
+from turnwatch.ui.lines import Line
+from turnwatch.ui.looks import receipt_line
+
+if TYPE_CHECKING:
+    from turnwatch.ui.app import Turnwatch
+
+RECEIPT_LASTS = 60.0  # under its session
+
+
+class Plan(NamedTuple):
+    session: Session  # as it was on screen when the key was pressed
+    via: str = ""
+    consequences: Sequence[str] = ()
+    refusal: str = ""
+
+
+@dataclass
+class Ticket:
+    order: Order
+    name: str
+    changed: float = field(default_factory=time.time)
+    receipt: Receipt | None = None
+
+    def line(self, named: bool = True) -> Line:
+        if self.receipt:
+            return receipt_line(self.receipt, self.name if named else "")
+        waiting = f"waiting for the agent's events, {age(time.time() - self.changed)}"
+        return [
+            (f"● {self.order.action} sent  ", "info bold"),
+            (f"{self.name}: " * named, ""),
+            (waiting, "muted"),
+        ]
+
+
+class Orders:
+    def __init__(self, app: "Turnwatch", changed: Callable[[], None]) -> None:
+        self._app, self._changed = app, changed
+        self.tickets: deque[Ticket] = deque(maxlen=500)
+
+    def in_flight(self, key: SessionKey) -> bool:
+        return any(ticket.receipt is None and ticket.order.key == key for ticket in self.tickets)
+
+    def latest(self, key: SessionKey) -> Line:
+        for ticket in reversed(self.tickets):
+            if ticket.order.key == key and (
+                not ticket.receipt or time.time() - ticket.changed < RECEIPT_LASTS
+            ):
+                return ticket.line(named=False)
+        return []
+
+    def _plan(self, action: Action, session: Session) -> Plan:
+        monitor = self._app.monitor
+        order = order_for(action, session, "the message is yet to be typed")
+        try:
+            control = acting.route(order, session, monitor.presence(session.key), monitor.read_only)
+        except Refused as refusal:
+            return Plan(session, refusal=str(refusal))
+        return Plan(session, control.via, acting.consequences(order, session, control))
+
+    async def ask(self, action: Action, sessions: Sequence[Session], agreed: Callable[[], None]) -> None:
+        from turnwatch.ui.dialogs.confirm import Confirm, SteerDialog
+        from turnwatch.ui.dialogs.receipts import Receipts, Refusal
+
+        plans = [self._plan(action, session) for session in sessions]
+
+        async def send(text: str) -> None:
+            tickets = [self._send(order_for(action, plan.session, text), plan) for plan in plans]
+            agreed()
+            self._changed()
+            if len(tickets) > 1:
+                await self._app.push_screen(Receipts(tickets))
+
+        if all(plan.refusal for plan in plans):
+            for plan in plans:
+                self._send(order_for(action, plan.session), plan)
+            await self._app.push_screen(Refusal(action, plans))
+        else:
+            await self._app.push_screen((SteerDialog if action == "steer" else Confirm)(action, plans, send))
+
+    def _send(self, order: Order, plan: Plan) -> Ticket:
+        ticket = Ticket(order, one_line(plan.session.name, 40))
+        self.tickets.append(ticket)
+        threading.Thread(target=self._carry_out, args=(ticket, plan.refusal), daemon=True).start()
+        return ticket
+
+    def _carry_out(self, ticket: Ticket, refusal: str) -> None:
+        monitor, order = self._app.monitor, ticket.order
+        try:
+            # What the dialog showed as refused is never sent, even if it has become possible since.
+            receipt = acting.refuse(monitor, order, refusal) if refusal else acting.act(monitor, order)
+        except Exception as error:  # noqa: BLE001 (whatever went wrong, the operator gets a receipt)
+            detail = f"turnwatch lost track of it ({type(error).__name__}: {error})"
+            receipt = Receipt(order.action, order.key, "unconfirmed", detail, time=time.time())
+        finally:
+            monitor.history.close()
+        self._app.from_thread(partial(self._settle, ticket, receipt))
+
+    def _settle(self, ticket: Ticket, receipt: Receipt) -> None:
+        ticket.receipt, ticket.changed = receipt, time.time()
+        self._app.say(ticket.line())
+        self._changed()

@@ -1,0 +1,90 @@
+"""The context over time with its compactions marked, and each attempt from start to outcome."""
+
+from bisect import bisect_left
+from collections.abc import Hashable
+from itertools import groupby, pairwise
+
+from turnwatch.core.text import tokens
+from turnwatch.core.view import Compaction
+from turnwatch.ui.charts import columns, fullness, gauge
+from turnwatch.ui.lines import Line, spread, when
+from turnwatch.ui.looks import outcome
+from turnwatch.ui.panes.story import Story
+from turnwatch.ui.panes.turns import elapsed
+from turnwatch.ui.rows import RowList
+
+AXIS = 5
+
+
+def context_chart(story: Story, width: int, height: int) -> list[Line]:
+    """A column for each reading, under a line that marks the compactions."""
+    readings, limit = story.context, story.session.context_limit
+    count, room = len(readings), max(width - AXIS, 1)
+    drawn = count * min(room // count, 4) or room
+    edges = pairwise(x * count // drawn for x in range(drawn + 1))
+    values = [max(size for _, size in readings[first : max(last, first + 1)]) for first, last in edges]
+    marks = [(" ", "")] * drawn
+    for attempt in story.compactions:
+        if attempt.started >= readings[0][0]:
+            after = bisect_left(readings, (attempt.ended or attempt.started, 0))
+            mark = ("▼", "info") if attempt.outcome == "ok" else outcome(attempt.outcome)
+            marks[min(after * drawn // count, drawn - 1)] = mark
+    most = max(limit or 0, *values)
+    colors = [fullness(value / limit) if limit else "accent" for value in values]
+    lines = [[(" " * AXIS, ""), *marks]]
+    for y, row in enumerate(columns(values, height - 1, most)):
+        runs = groupby(zip(row, colors, strict=True), key=lambda pair: pair[1])
+        label = (f"{tokens(most) if y == 0 else '':{AXIS}}", "muted")
+        lines.append([label, *(("".join(block for block, _ in run), color) for color, run in runs)])
+    return lines
+
+
+class CompactionPane(RowList[Compaction]):
+    title = "Compaction"
+    follows = True
+    story: Story | None = None
+    _chart: tuple[object, list[Line]] = (None, [])
+
+    def tell(self, story: Story) -> None:
+        self.story = story
+        self.show(story.compactions)
+
+    def reset(self) -> None:
+        super().reset()
+        self.story = None
+
+    def identity(self, row: Compaction) -> Hashable:
+        return row.started
+
+    def heading(self, width: int, height: int) -> list[Line]:
+        if (story := self.story) is None:
+            return []
+        used, limit = story.session.context_tokens, story.session.context_limit
+        if used is None:
+            return [[("context unknown", "muted")]]
+        size = f"  {tokens(used)} of {tokens(limit)}" if limit else f"{tokens(used)}, limit unknown"
+        bar = gauge(used, limit, min(max(width - 28, 4), 30)) if limit else []
+        first = [("context ", "muted"), *bar, (size, "")]
+        room = min(height - 1 - min(len(self.rows), max(height // 3, 1)), 16)
+        if room < 2 or len(story.context) < 2:
+            return [first]
+        if self._chart[0] != (drawn_from := (story.context, story.compactions, limit, width, room)):
+            self._chart = drawn_from, context_chart(story, width, room)
+        return [first, *self._chart[1]]
+
+    def when_empty(self, width: int) -> list[Line]:
+        return [[("No compactions.", "muted")]] if self.story else []
+
+    def line(self, row: Compaction, width: int) -> Line:
+        glyph, color = outcome(row.outcome)
+        sizes = (row.tokens_before, row.tokens_after)
+        change = " → ".join("?" if size is None else tokens(size) for size in sizes) if any(sizes) else ""
+        left = [
+            (f"{when(row.started)} ", "muted"),
+            (f"{glyph} {row.outcome}  ", color),
+            (row.trigger or "compaction", ""),
+            (f", attempt {row.attempt}" if row.attempt > 1 else "", "warning"),
+            (f"  {row.code}", "bad") if row.code else (f"  {change}", ""),
+        ]
+        took = "" if row.ended == row.started else elapsed(row.started, row.ended, True)
+        return spread(left, [(f" {took}", "muted")], width)

@@ -1,0 +1,49 @@
+"""The selected session's latest errors, with repeats folded into one row."""
+
+from collections.abc import Hashable
+from itertools import groupby
+
+from turnwatch.history.errors import StoredError
+from turnwatch.ui.lines import Line, Span, spread, when
+from turnwatch.ui.panes.story import Story
+from turnwatch.ui.rows import RowList
+
+
+def code_span(error: StoredError, width: int = 0) -> Span:
+    """A code that was told from the message's wording is marked with a tilde."""
+    color = "bad bold" if error.fatal else "muted" if error.tool else "warning"
+    return f"{'✗' if error.fatal else '·'} {error.code + '~' * error.inferred:{width}}  ", color
+
+
+def message_spans(error: StoredError) -> Line:
+    return [
+        ("fatal " * error.fatal, "bad bold"),
+        (f"{error.tool} " if error.tool else f"{error.http_status} " if error.http_status else "", "info"),
+        (error.message[:400], ""),
+    ]
+
+
+class ErrorsPane(RowList[list[StoredError]]):
+    title = "Errors"
+    follows = True
+    _code_width = 0
+
+    def tell(self, story: Story) -> None:
+        self._code_width = max((len(error.code) + error.inferred for error in story.errors), default=0)
+        runs = groupby(story.errors, key=lambda error: (error.code, error.message, error.fatal, error.tool))
+        self.show([list(run) for _, run in runs])
+
+    def identity(self, row: list[StoredError]) -> Hashable:
+        return row[0].row
+
+    def when_empty(self, width: int) -> list[Line]:
+        return [[("No errors.", "muted")]]
+
+    def line(self, row: list[StoredError], width: int) -> Line:
+        error = row[-1]
+        left = [(f"{when(error.time)} ", "muted"), code_span(error, self._code_width), *message_spans(error)]
+        right = [
+            (f" ×{len(row)}" if len(row) > 1 else "", "bold"),
+            (f"  {error.retry}" if width >= 70 and error.retry != "never" else "", "muted"),
+        ]
+        return spread(left, right, width)

@@ -1,0 +1,42 @@
+"""What was sent into the session: steers on their way, and the operator's actions with their receipts."""
+
+import time
+from collections.abc import Hashable
+
+from turnwatch.core.actions import Receipt
+from turnwatch.core.text import age
+from turnwatch.core.view import SteerNote
+from turnwatch.ui.lines import Line, when
+from turnwatch.ui.looks import outcome, receipt_line
+from turnwatch.ui.panes.story import Story
+from turnwatch.ui.rows import RowList
+
+Sent = SteerNote | Receipt
+
+
+def _time(row: Sent) -> float:
+    return row.time if isinstance(row, Receipt) else row.sent
+
+
+class SteeringPane(RowList[Sent]):
+    title = "Steering"
+    follows = True
+
+    def tell(self, story: Story, in_flight: bool) -> None:
+        # History holds a provisional receipt while an action is under way.
+        receipts = [r for r in story.receipts if not (in_flight and r.detail.startswith("turnwatch stopped"))]
+        rows: list[Sent] = [*receipts, *story.session.steers]
+        self.show(sorted(rows, key=_time))
+
+    def identity(self, row: Sent) -> Hashable:
+        return type(row), _time(row)
+
+    def when_empty(self, width: int) -> list[Line]:
+        return [[("No steers or actions.", "muted")]]
+
+    def line(self, row: Sent, width: int) -> Line:
+        stamp = (f"{when(_time(row))} ", "muted")
+        if isinstance(row, Receipt):
+            return [stamp, *receipt_line(row)]
+        waited = f" {age(time.time() - row.sent)}" if row.status in ("queued", "stranded") else ""
+        return [stamp, (f"» {row.status}{waited}  ", outcome(row.status)[1]), (f'"{row.text}"', "")]

@@ -1,0 +1,83 @@
+"""Reading what the lower panes show of one session. It runs off the screen's thread, and reads little."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from turnwatch.core.actions import Receipt
+from turnwatch.core.query import Query
+from turnwatch.core.session import Session
+from turnwatch.core.timeline import Item
+from turnwatch.core.view import Compaction, Turn
+from turnwatch.history import operator, timeline
+from turnwatch.history.errors import ErrorSearch, StoredError
+from turnwatch.monitor.engine import Monitor
+
+WINDOW = 400  # events of an open turn
+TURNS = 200
+MOST_ERRORS = 200
+
+
+class Wish(NamedTuple):
+    """Which part of a session to read. None stands for the latest."""
+
+    around: int | None = None  # a turn
+    open: Mapping[int, int | None] = {}  # turns, each with the place to read around
+    follow: bool = True  # the latest turn is open too
+    shown: int | None = None  # the turn for the Tools pane, open or not
+
+
+class Window(NamedTuple):
+    items: list[Item]
+    earlier: bool
+    later: bool
+
+
+class Story(NamedTuple):
+    session: Session
+    wish: Wish
+    turns: list[Turn]
+    windows: dict[int, Window]
+    errors: list[StoredError]
+    compactions: list[Compaction]
+    context: list[tuple[float, int]]
+    receipts: list[Receipt]
+
+
+def _error_facts(session: Session) -> object:
+    return session.counts.errors, session.failure, session.last_turn, len(session.sightings)
+
+
+def read_story(monitor: Monitor, session: Session, wish: Wish, before: Story | None) -> Story:
+    """`before` saves reading again what cannot have changed."""
+    history = monitor.history
+    if before and before.session.key != session.key:
+        before = None
+    latest = timeline.turn_count(session)
+    last = min(latest, (latest if wish.around is None else wish.around) + TURNS // 2)
+    turns = timeline.turns(history, session, max(last - TURNS, 1), last)
+    if last <= TURNS and _window(monitor, session, 0, None).items:
+        turns.insert(0, Turn(0, session.started, outcome="completed", prompt="before the first turn"))
+    wanted = {latest if wish.shown is None else wish.shown: None, **wish.open}
+    if wish.follow:
+        wanted.setdefault(latest, None)
+    windows = {number: _window(monitor, session, number, place) for number, place in wanted.items()}
+    if before and _error_facts(before.session) == _error_facts(session):
+        errors = before.errors
+    else:
+        errors = ErrorSearch(history, monitor.scope, Query(), session.key).page(MOST_ERRORS)[::-1]
+    if before and before.session.context_tokens == session.context_tokens:
+        context = before.context
+    else:
+        context = timeline.context_over_time(history, session)
+    compactions, receipts = timeline.compactions(history, session), operator.receipts(history, session.key)
+    return Story(session, wish, turns, windows, errors, compactions, context, receipts)
+
+
+def _window(monitor: Monitor, session: Session, number: int, place: int | None) -> Window:
+    before = timeline.END
+    if place is not None:
+        first, last = timeline.turn_span(monitor.history, session, number)
+        before = max(place + WINDOW // 2, first + WINDOW)
+        before = timeline.END if before > last else before
+    page = timeline.turn_page(monitor.history, session, number, before, WINDOW)
+    return Window(page.items, page.earlier is not None, before != timeline.END)

@@ -1,0 +1,190 @@
+"""The session's turns, each of which opens to its events. Only a window around the cursor is in memory."""
+
+import time
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+from turnwatch.core.session import BUSY, Session
+from turnwatch.core.text import age, duration
+from turnwatch.core.timeline import Item
+from turnwatch.core.view import Turn
+from turnwatch.history.timeline import END, turn_count
+from turnwatch.ui.lines import Line, clock, counted, spread, when
+from turnwatch.ui.looks import item_line, outcome
+from turnwatch.ui.panes.story import TURNS, WINDOW, Story, Wish
+from turnwatch.ui.rows import RowList
+
+MOST_OPEN = 8
+
+
+class TurnRow(NamedTuple):
+    turn: Turn
+    item: Item | None = None
+    gap: str = ""  # "earlier" or "later": events that are not read yet
+
+
+class Place(NamedTuple):
+    turn: int
+    view: int = -1  # with no view, the turn's own row
+    place: int = 0
+    time: float = 0.0  # for an event that another view saw, and this one lacks
+
+
+def elapsed(start: float, end: float | None, running: bool) -> str:
+    if end is not None:
+        return duration(end - start)
+    return age(time.time() - start) if running else ""
+
+
+def is_live(session: Session, turn: Turn) -> bool:
+    return session.state in BUSY and turn.number == turn_count(session)
+
+
+class TurnsPane(RowList[TurnRow]):
+    title = "Turns"
+    follows = True
+    counts_rows = False
+
+    def __init__(self, reload: Callable[[], None]) -> None:
+        super().__init__("turns")
+        self.story: Story | None = None
+        self.wish = Wish()
+        self._reload = reload
+        self._target: Place | None = None
+        self.moved = self._read_ahead
+
+    def reset(self) -> None:
+        super().reset()
+        self.story, self.wish, self._target = None, Wish(), None
+
+    def tell(self, story: Story) -> None:
+        self.story = story
+        self.show(list(self._rows(story)))
+        if self._target and story.wish == self.wish:
+            target, self._target = self._target, None
+            self.cursor = self._index_near(target)
+            self.top = self.cursor - self.room // 2
+            self.redraw()
+
+    def _is_open(self, story: Story, number: int) -> bool:
+        return number in story.wish.open or (story.wish.follow and number == turn_count(story.session))
+
+    def _rows(self, story: Story) -> Iterator[TurnRow]:
+        for turn in story.turns:
+            yield TurnRow(turn)
+            if self._is_open(story, turn.number):
+                window = story.windows[turn.number]
+                yield from [TurnRow(turn, gap="earlier")] * window.earlier
+                yield from (TurnRow(turn, item) for item in window.items)
+                yield from [TurnRow(turn, gap="later")] * window.later
+
+    def _index_near(self, target: Place) -> int:
+        own = [(n, row.item) for n, row in enumerate(self.rows) if row.turn.number == target.turn]
+        items = [(n, item) for n, item in own if item and target.view >= 0]
+        for n, item in items:
+            if any((part.view, part.place) == target[1:3] for part in item.parts):
+                return n
+        if items:
+            return min(items, key=lambda pair: abs((pair[1].ended or pair[1].time) - target.time))[0]
+        return own[0][0] if own else 0
+
+    # Choosing what to read
+
+    def _want(self, wish: Wish) -> None:
+        wish = wish._replace(open=dict(list(wish.open.items())[-MOST_OPEN:]))
+        if wish != self.wish:
+            self.wish = wish
+            self._reload()
+
+    def _held(self) -> Wish:
+        """The present wish, fixed so that new turns and events do not move what is shown."""
+        wish, story = self.wish, self.story
+        if not wish.follow or story is None:
+            return wish
+        latest = turn_count(story.session)
+        return wish._replace(follow=False, around=latest, open={latest: None, **wish.open})
+
+    def _read_ahead(self) -> None:
+        row, story = self.current, self.story
+        if row is None or story is None:
+            return
+        number = row.turn.number
+        self.following &= not row.gap and number == turn_count(story.session)
+        if self.following:
+            others = {turn: place for turn, place in self.wish.open.items() if turn != number}
+            self._want(Wish(open=others))
+            return
+        wish = self._held()._replace(shown=number)
+        if wish.around is None or abs(number - wish.around) > TURNS // 4:
+            wish = wish._replace(around=number)
+        if row.item and row.item.parts[0].view == story.session.sightings[0].id:
+            place, centre = row.item.parts[0].place, wish.open.get(number)
+            if centre is None or abs(place - centre) > WINDOW // 4:
+                wish = wish._replace(open={**wish.open, number: place})
+        self._want(wish)
+
+    def go_to(self, target: Place, lead_view: int) -> None:
+        self._target, self.following = target, False
+        place = target.place if target.view == lead_view else None
+        self.wish = Wish(target.turn, {target.turn: place}, False, target.turn)
+        self._reload()
+
+    def to_top(self) -> None:
+        self._target, self.following = Place(-1), False
+        self.wish = self._held()._replace(around=1, shown=1, open=dict.fromkeys(self._held().open, 0))
+        self._reload()
+
+    def to_bottom(self) -> None:
+        self.following, self._target = True, None
+        self._want(Wish())
+        self.show(self.rows)
+
+    def fold(self) -> None:
+        """Opens or closes the turn under the cursor. On a gap, goes to that end of the turn."""
+        if (row := self.current) is None:
+            return
+        wish, number = self._held(), row.turn.number
+        opened = dict(wish.open)
+        if row.gap:
+            opened[number] = 0 if row.gap == "earlier" else END
+            self._target = Place(number) if row.gap == "earlier" else Place(number, 0, -1, float(END >> 28))
+        elif opened.pop(number, -1) == -1:
+            opened[number] = 0
+        self.following = False
+        self._want(wish._replace(open=opened, shown=number))
+
+    # Drawing
+
+    def identity(self, row: TurnRow) -> Hashable:
+        return row.turn.number, row.item.parts[0][1:3] if row.item else row.gap
+
+    def note(self) -> Line:
+        return [(counted(turn_count(self.story.session), "turn"), "muted")] if self.story else []
+
+    def when_empty(self, width: int) -> list[Line]:
+        return [[("No turns yet.", "muted")]] if self.story else []
+
+    def line(self, row: TurnRow, width: int) -> Line:
+        assert self.story
+        turn, item, live = row.turn, row.item, is_live(self.story.session, row.turn)
+        if row.gap:
+            return [(f"  {'↑' if row.gap == 'earlier' else '↓'} {row.gap} events", "muted")]
+        if item:
+            timed = item.kind in ("call", "compaction", "request")
+            took = elapsed(item.time, item.ended, live) or "no end" if timed else ""
+            left = [(f"  {clock(item.time)} ", "muted"), *item_line(item)]
+            return spread(left, [(f" {took}" if took else "", "muted")], width)
+        glyph, color = outcome(turn.outcome if live or turn.outcome != "running" else "")
+        left = [
+            ("▾ " if self._is_open(self.story, turn.number) else "▸ ", "muted"),
+            (f"{turn.number} ", "muted"),
+            (f"{glyph} ", color),
+            (turn.prompt or "(no prompt)", "bold" if turn.prompt and turn.number else "muted"),
+        ]
+        right = [
+            (f" {turn.errors} err" if turn.errors else "", "bad"),
+            (f" {counted(turn.calls, 'call'):>9}", "muted"),
+            (f"  {when(turn.started)}" if width >= 70 else "", "muted"),
+            (f" {elapsed(turn.started, turn.ended, live) or 'no end':>6}", "muted"),
+        ]
+        return spread(left, right if turn.number else [], width)

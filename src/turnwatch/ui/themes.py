@@ -1,0 +1,117 @@
+"""Themes: small TOML files, the package's and the user's, turned into a style for each role."""
+
+import os
+import tomllib
+from pathlib import Path
+
+import msgspec
+from rich.style import Style
+from textual.color import Color, ColorParseError
+from textual.theme import Theme
+
+from turnwatch.config import BadConfig, with_key_first
+from turnwatch.paths import config_folder
+
+BACKGROUNDS = ("background", "surface", "selection")
+FOREGROUNDS = ("text", "muted", "border", "accent", "good", "warning", "bad", "info")
+
+_PACKAGE = Path(__file__).parent.parent
+BUILT_IN = _PACKAGE / "themes" if (_PACKAGE / "themes").is_dir() else _PACKAGE.parent.parent / "themes"
+_WITHOUT_COLOR = {"selection": "reverse", "muted": "dim", "border": "dim", "bad": "bold", "warning": "bold"}
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    dark: bool = True
+    colors: dict[str, str] = {}
+
+
+def theme_files() -> dict[str, Path]:
+    """The user's file wins over a built-in one of the same name."""
+    folders = (BUILT_IN, config_folder() / "themes")
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
+
+
+def _read(path: Path) -> _File:
+    try:
+        theme = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _File)
+    except OSError as error:
+        raise BadConfig(f"{path}: {error.strerror}") from error
+    except msgspec.ValidationError as error:
+        raise BadConfig(f"{path}: {with_key_first(str(error))}") from error
+    except ValueError as error:
+        raise BadConfig(f"{path}: {error}") from error
+    for role, color in theme.colors.items():
+        if role not in (roles := BACKGROUNDS + FOREGROUNDS):
+            raise BadConfig(f"{path}: colors.{role}: there is no such colour; there are {', '.join(roles)}")
+        try:
+            theme.colors[role] = Color.parse(color).hex6
+        except (ColorParseError, ValueError):
+            raise BadConfig(
+                f'{path}: colors.{role}: {color!r} is no colour; write one as "#82aaff"'
+            ) from None
+    return theme
+
+
+class Palette:
+    """Raises BadConfig. What a theme leaves out comes from the built-in dark or light one."""
+
+    def __init__(self, name: str, plain: bool = False) -> None:
+        files = theme_files()
+        if name not in files:
+            raise BadConfig(f"there is no theme {name!r}; there are {', '.join(files)}")
+        self.name, self.plain = name, plain
+        self._paths = (files[name], config_folder() / "themes" / f"{name}.toml")
+        self._stamp = self._stamp_now()
+        theme = _read(files[name])
+        self.dark = theme.dark
+        self.colors = _read(BUILT_IN / ("dark.toml" if theme.dark else "light.toml")).colors | theme.colors
+        self._styles: dict[tuple[str, str], Style] = {}
+
+    def _stamp_now(self) -> list[tuple[int, int, int]]:
+        found = []
+        for path in self._paths:
+            try:
+                facts = os.stat(path)
+            except OSError:
+                continue
+            found.append((facts.st_ino, facts.st_size, facts.st_mtime_ns))
+        return found
+
+    def file_changed(self) -> bool:
+        before, self._stamp = self._stamp, self._stamp_now()
+        return before != self._stamp
+
+    def style(self, roles: str, ground: str) -> Style:
+        """`roles` are names of colours and attributes, such as "bad bold". Later ones win."""
+        if (roles, ground) not in self._styles:
+            self._styles[roles, ground] = Style.chain(*map(self._one, [ground, "text", *roles.split()]))
+        return self._styles[roles, ground]
+
+    def _one(self, role: str) -> Style:
+        if role not in self.colors:
+            return Style.parse(role)
+        if self.plain:
+            return Style.parse(_WITHOUT_COLOR.get(role, "none"))
+        return Style(bgcolor=self.colors[role]) if role in BACKGROUNDS else Style(color=self.colors[role])
+
+    def for_textual(self, name: str) -> Theme:
+        """For the few widgets that Textual draws: text fields and the command palette."""
+        colors = self.colors
+        return Theme(
+            name,
+            primary=colors["accent"],
+            accent=colors["accent"],
+            foreground=colors["text"],
+            background=colors["background"],
+            surface=colors["surface"],
+            panel=colors["surface"],
+            success=colors["good"],
+            warning=colors["warning"],
+            error=colors["bad"],
+            dark=self.dark,
+            variables={
+                "block-cursor-background": colors["selection"],
+                "block-cursor-blurred-background": colors["selection"],
+                "block-cursor-foreground": colors["text"],
+            },
+        )
