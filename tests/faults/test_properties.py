@@ -1,13 +1,14 @@
 """Seeded, so a failure repeats. `bench/fuzz.py` runs the same checks at length."""
 
 import random
+import re
 
 import pytest
 
 from tests.support.mutating import mutate, odd_query
 from tests.support.native import failed_turn, header, spool
 from tests.support.properties import check_no_crash_and_no_control_character, check_query_runs_or_is_explained
-from tests.support.reading import read
+from tests.support.reading import RECORDINGS, read
 from tests.support.recordings import by_format, outcome
 from turnwatch.monitor.engine import Monitor
 
@@ -45,3 +46,16 @@ def test_any_query_runs_or_is_explained():
             True,
             False,
         }
+
+
+@pytest.mark.parametrize(
+    ("recording", "key"),
+    [
+        ("pi/retry.session.jsonl", b"timestamp"),
+        ("agent-factory/give_up.events.jsonl", b"delay_ms"),
+        ("docker-agent/overflow_fatal.events.sse", b"context_limit"),
+    ],
+)
+def test_a_number_too_large_for_arithmetic_is_a_bad_line(recording, key, read_afresh):
+    data = re.sub(b'("%b": ?)[0-9]+' % key, rb"\g<1>" + b"9" * 400, (RECORDINGS / recording).read_bytes())
+    assert sum(session.counts.skipped_lines for session in read_afresh("huge", data).sessions) > 0

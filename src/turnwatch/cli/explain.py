@@ -3,14 +3,7 @@ import sys
 import click
 
 from turnwatch.cli.common import Unusable, json_option, print_table
-from turnwatch.core.catalogue import CATALOGUE
-
-RETRY_CLASSES = {
-    "never": "trying again as it is will not help",
-    "immediate": "it may work if tried again at once",
-    "backoff": "it may work after a wait",
-    "auth_refresh": "it needs new credentials first",
-}
+from turnwatch.core.catalogue import CATALOGUE, RETRY_CLASSES
 
 
 @click.command()

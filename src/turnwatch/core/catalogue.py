@@ -142,3 +142,10 @@ _CODES = (
 # fmt: on
 
 CATALOGUE = {code.name: code for code in _CODES}
+
+RETRY_CLASSES: dict[RetryClass, str] = {
+    "never": "trying again as it is will not help",
+    "immediate": "it may work if tried again at once",
+    "backoff": "it may work after a wait",
+    "auth_refresh": "it needs new credentials first",
+}

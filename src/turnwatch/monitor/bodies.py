@@ -17,7 +17,7 @@ from turnwatch.history.writer import load_bookmark
 from turnwatch.monitor.engine import Monitor
 from turnwatch.monitor.given import as_database
 from turnwatch.runtimes import registry
-from turnwatch.runtimes.api import Unreadable
+from turnwatch.runtimes.api import Format, Unreadable
 
 _BODY_FIELDS: dict[type, tuple[str, str]] = {
     ev.Prompt: ("Prompt", "text"),
@@ -48,6 +48,9 @@ def _body(monitor: Monitor, placed: Placed) -> Body | None:
     stored = placed.event
     title, field = _BODY_FIELDS.get(type(stored), ("Record", ""))
     preview = getattr(stored, field, "") or getattr(stored, "summary", "")
+    format = registry.formats().get(load_bookmark(monitor.history, placed.source).format)
+    if format and not format.whole_bodies:
+        return Body(f"{title} (only a preview: the whole stays on its host)", preview)
     try:
         record = _reader(monitor, placed.source).record_at(placed.offset) if placed.offset >= 0 else None
         cause = "the source no longer holds it"
@@ -57,7 +60,7 @@ def _body(monitor: Monitor, placed: Placed) -> Body | None:
         return Body(f"{title} (only a preview: {cause})", preview)
     records = repair(record).records
     call = getattr(stored, "call", "")
-    for event in _decode_alone(monitor, placed.source, records) if field else ():
+    for event in _decode_alone(format, placed.source, records) if field and format else ():
         if type(event) is type(stored) and getattr(event, "call", "") == call:
             whole = mask(getattr(event, field) or getattr(event, "summary", ""))
             if call or whole.startswith(preview[:40]):
@@ -79,12 +82,9 @@ def _reader(monitor: Monitor, source: str) -> Reader:
     )
 
 
-def _decode_alone(monitor: Monitor, source: str, records: list[bytes]) -> list[ev.Event]:
-    format = registry.formats().get(load_bookmark(monitor.history, source).format)
-    if format is None:
-        return []
+def _decode_alone(format: Format, source: str, records: list[bytes]) -> list[ev.Event]:
     decoder = format.decoder(source=source)
     try:
         return [event for record in records for event in decoder.decode(record)]
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, OverflowError):
         return []  # the caller shows the record itself

@@ -138,6 +138,9 @@ class Ingest:
                 events = decode(record)
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 events = self._salvage(record)
+            except OverflowError:  # JSON allows numbers that no arithmetic does
+                self._skip(1)
+                continue
             except Unreadable:
                 raise
             except Exception as error:  # noqa: BLE001
@@ -194,7 +197,7 @@ class Ingest:
         for repaired in records:
             try:
                 events += self._decoder.decode(repaired)
-            except (msgspec.DecodeError, RecursionError):
+            except (msgspec.DecodeError, RecursionError, OverflowError):
                 lost += 1
             except Unreadable:
                 raise

@@ -1,0 +1,1 @@
+"""Benchmarks and fuzzing. docs/performance.md has the method and the current figures."""

@@ -1,0 +1,131 @@
+"""Indexing a large history, beside the floor and beside other tools."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+from bench.make_corpus import Corpus
+from bench.measuring import TURNWATCH, middle, row, run
+
+FLOOR = [sys.executable, str(Path(__file__).with_name("floor.py"))]
+INDEX = [*TURNWATCH, "sessions", "--all", "--json"]
+# Some tools phone home whatever they are told, and one leaves a daemon.
+OFFLINE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
+
+
+def corpus(scratch, name):
+    """A HOME with Claude Code transcripts: `200MB`, `2000MB`, or so many one-turn sessions."""
+    home = scratch / name
+    if not (home / "truth.json").exists():
+        shutil.rmtree(home, ignore_errors=True)
+        made, projects = Corpus(seed=1), home / ".claude" / "projects"
+        if name.endswith("MB"):
+            while made.truth["bytes"] < int(name[:-2]) * 1e6:
+                made.write_session(projects)
+        else:
+            for _ in range(int(name)):
+                made.write_session(projects, turns=1)
+        (home / "truth.json").write_text(json.dumps(made.truth))
+    return home
+
+
+def forget(home):
+    for entry in home.glob(".*"):
+        if entry.name != ".claude":
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
+def check_counts(home):
+    found = Counter()
+    with open(home / "output") as output:
+        for session in map(json.loads, output):
+            found.update(sessions=1, turns=session["prompts"], compactions=session["compactions_ok"])
+            found.update(tool_calls=session["tool_calls"], tool_failures=session["tool_failures"])
+    run([*TURNWATCH, "errors", "--json", "--group", "-q", "fatal"], home)
+    found["failed_turns"] = sum(
+        json.loads(group)["count"] for group in (home / "output").read_text().splitlines()
+    )
+    truth = json.loads((home / "truth.json").read_text())
+    if any(found[key] != truth[key] for key in found):
+        raise SystemExit(f"wrong counts: {dict(found)}, not {truth}")
+    return truth
+
+
+def cold_and_warm(home, rounds):
+    """Interleaved, so that a change in the machine's speed hits all three alike."""
+    floors, colds, warms = [], [], []
+    run([*FLOOR, home], home)  # into the page cache
+    for _ in range(rounds):
+        forget(home)
+        floors.append(run([*FLOOR, home], home))
+        colds.append(run(INDEX, home))
+        truth = check_counts(home)
+        warms.append(run(INDEX, home))
+    return middle(floors), middle(colds), middle(warms), truth["bytes"]
+
+
+def small(scratch):
+    home = corpus(scratch, "200MB")
+    floor, cold, warm, _ = cold_and_warm(home, 7)
+    ratio, warm_ratio = cold.seconds / floor.seconds, warm.seconds / floor.seconds
+    row("The floor: decoding 200 MB", f"{floor.seconds:.2f} s")
+    measured = f"{ratio:.2f} × floor ({cold.seconds:.2f} s), {cold.mebibytes:.0f} MiB"
+    row(
+        "Cold `sessions --all --json`, 200 MB", measured, "3 ×, 120 MiB", ratio <= 3 and cold.mebibytes <= 120
+    )
+    row(
+        "The same, nothing new",
+        f"{warm_ratio:.2f} × floor ({warm.seconds:.2f} s)",
+        "0.7 ×",
+        warm_ratio <= 0.7,
+    )
+
+
+def large(scratch):
+    _, base, _, base_bytes = cold_and_warm(corpus(scratch, "200MB"), 3)
+    for label, name in (("2 GB", "2000MB"), ("10,000 small sessions", "10000")):
+        _, cold, _, size = cold_and_warm(corpus(scratch, name), 1)
+        per_byte, memory = (
+            (cold.seconds / size) / (base.seconds / base_bytes),
+            cold.mebibytes / base.mebibytes,
+        )
+        measured = f"{per_byte:.2f} × the time for each byte ({cold.seconds:.1f} s, {size / 1e6:.0f} MB)"
+        row(
+            f"Cold, {label}",
+            f"{measured}, {memory:.2f} × the memory",
+            "1 ×, 1.5 ×",
+            per_byte <= 1 and memory <= 1.5,
+        )
+
+
+def peers(scratch):
+    home = corpus(scratch, "200MB")
+    commands = {
+        "ccusage": ["claude", "session", "--json", "--offline"],
+        "lnav": ["-n", "-c", ";SELECT count(*) FROM all_logs", *map(str, home.glob(".claude/projects/*"))],
+        "agentsview": ["sync"],
+    }
+    isolated = (
+        shutil.which("unshare") and subprocess.run([*OFFLINE, "true"], capture_output=True).returncode == 0
+    )
+    for name, arguments in commands.items():
+        if not (shutil.which(name) and isolated):
+            row(
+                name,
+                "not run: " + ("not installed" if isolated else "it cannot be cut off from the network here"),
+            )
+            continue
+        floors, runs = [], []
+        for _ in range(3):
+            forget(home)
+            floors.append(run([*FLOOR, home], home))
+            runs.append(run([*OFFLINE, name, *arguments], home, AGENTSVIEW_NO_DAEMON="1"))
+        peer = middle(runs)
+        row(
+            f"{name}, cold, 200 MB",
+            f"{peer.seconds / middle(floors).seconds:.1f} × floor, {peer.mebibytes:.0f} MiB",
+        )
+    forget(home)

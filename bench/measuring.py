@@ -1,0 +1,49 @@
+"""Running a command with a scratch HOME and a clean environment, and what is printed of it."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+TURNWATCH = [str(Path(sys.executable).with_name("turnwatch"))]
+
+
+class Run(NamedTuple):
+    seconds: float
+    mebibytes: float  # the peak of its largest process
+
+
+def environment(home, **more):
+    plain = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8", "TERM": "xterm-256color"}
+    return plain | {"COLORTERM": "truecolor"} | more
+
+
+def run(command, home, **more):
+    """Its output is left in HOME/output."""
+    with open(home / "output", "wb") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            command, env=environment(home, **more), stdin=subprocess.DEVNULL, stdout=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Run(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+
+
+def middle(runs):
+    return Run(statistics.median(r.seconds for r in runs), max(r.mebibytes for r in runs))
+
+
+def p95(samples):
+    return statistics.quantiles(samples, n=20)[-1]
+
+
+def row(work, measured, target="", met=None):
+    verdict = "" if met is None else "met" if met else "MISSED"
+    print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
