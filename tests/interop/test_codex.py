@@ -87,15 +87,16 @@ def test_every_action_from_the_app(codex, model, tmux, project):
     app.wait_for(re.compile("working.*sleep 900"))
     wait_for(codex.commands)
     confirm("x", "This ends the running turn")
-    app.wait_for("confirmed")
+    app.wait_for("cancel confirmed")
+    app.wait_for("A test")
     wait_for(lambda: not codex.commands())
 
     summary = Gate()
     model.script(Reply("A summary.", gate=summary))
-    confirm("c", "Compact")
+    confirm("c", "Compact A test?")
     app.wait_for("compacting")
     summary.release()
-    app.wait_for(re.compile("manual +ok"))
+    app.wait_for(re.compile("ok +manual"))
 
     thinking, refusing = Gate(), Gate()
     model.script(
@@ -113,7 +114,7 @@ def test_every_action_from_the_app(codex, model, tmux, project):
     app.wait_for(re.compile("delivered.*Only the first"))
 
     app.wait_for("approve touch yes")
-    confirm("a", "Approve")
+    confirm("a", "It will go ahead with: touch yes")
     wait_for((project / "yes").exists)
     refusing.release()
     app.wait_for(re.compile("failed.*llm.auth"))

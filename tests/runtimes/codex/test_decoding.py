@@ -156,3 +156,9 @@ def test_a_missing_token_count_does_not_lose_the_turn_s_end(reading):
     records = recorded("odd_tools.exec")
     records[-1]["usage"]["input_tokens"] = None
     assert reading(records).root.last_turn == "completed"
+
+
+def test_the_context_is_known_straight_after_a_compaction(reading):
+    live = until(recorded("owner_paginated.appserver"), "contextCompaction", 2)
+    session = reading(live, until(recorded("owner_paginated.rollout"), "ContextCompaction")).root
+    assert (session.context_tokens, session.compactions[0].tokens_after) == (5637, 5637)

@@ -123,6 +123,7 @@ def _usage(thread: Followed, message: Message, params: Params, time: float) -> E
     if params.token_usage is None:
         return ()
     last, total, window = msgspec.structs.astuple(params.token_usage)
+    thread.context = None if last.input_tokens else last.total_tokens
     if total.total_tokens == window and not total.input_tokens:  # how Codex marks an overflow
         return [ev.Usage(thread.id, time, window, window)]
     return [

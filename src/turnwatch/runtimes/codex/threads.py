@@ -16,6 +16,7 @@ class Followed(msgspec.Struct, omit_defaults=True):
     told_until: float = 0.0  # items that ended by this time are known
     compacting: bool = False
     overflowed: bool = False
+    context: int | None = None  # what a compaction left, which is told just before its end
     requests: list[str] = []
     patches: dict[str, str] = {}  # the open file change, whose approval request does not name its files
 
@@ -82,7 +83,8 @@ class Followed(msgspec.Struct, omit_defaults=True):
                 return [ev.Reply(self.id, time, item.words, item.id)]
             case "contextcompaction":
                 self.compacting = False
-                return [ev.CompactionEnded(self.id, time, trigger=self._trigger, started=began)]
+                after, self.context = self.context, None
+                return [ev.CompactionEnded(self.id, time, "ok", self._trigger, None, after, began)]
         return [ev.Progress(self.id, time)]
 
     def _user_message(self, item: ServerItem, time: float) -> list[ev.Event]:
