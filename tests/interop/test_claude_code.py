@@ -8,6 +8,7 @@ import subprocess
 import psutil
 import pytest
 
+from tests.interop import watching
 from tests.interop.claude_code import HEADLESS, WAIT, Claude, asks_for_summary
 from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.support.commands import TURNWATCH, objects, turnwatch
@@ -20,23 +21,12 @@ def claude(model, tmux, agent_env, project):
     return Claude(model, tmux, agent_env, project)
 
 
-def row(session):
-    return next((found for found in objects("sessions", "--all") if found["id"] == session), {})
-
-
 def until(session, **wanted):
-    def fitting():
-        found = row(session)
-        return found if wanted.items() <= found.items() else None
-
-    return wait_for(fitting, lambda: f"{wanted} in {row(session)}")
+    return watching.session_where(id=session, **wanted)
 
 
 def act(action, session, *rest, expect="confirmed"):
-    status = 0 if expect == "confirmed" else 1
-    [receipt] = objects(action, session, *rest, "--yes", "--timeout", "60", status=status)
-    assert receipt["outcome"] == expect, receipt
-    return receipt
+    return watching.act(action, {"id": session}, *rest, outcome=expect)
 
 
 def touch(name):
@@ -88,7 +78,7 @@ def test_a_terminal_session_with_no_set_up(claude, model, project):
     until(session, compactions_failed=1)
 
     act("terminate", session)
-    assert row(session)["state"] == "ended"
+    assert until(session)["state"] == "ended"
 
 
 def test_an_open_dialog_is_answered_only_on_purpose(claude, model, project):
@@ -99,9 +89,10 @@ def test_an_open_dialog_is_answered_only_on_purpose(claude, model, project):
     first = until(session, state="waiting", activity="approve Bash touch one")["pending"]
     act("compact", session, expect="refused")
     act("steer", session, "1")
-    assert row(session)["pending"] == first
+    assert until(session)["pending"] == first
     assert not (project / "one").exists()
 
+    pane.wait_for("❯ 1. Yes")
     assert "keys" in act("approve", session, "--request", first)["via"]
     until(session, state="waiting", activity="approve Bash touch two")
     assert (project / "one").exists()
@@ -110,6 +101,46 @@ def test_an_open_dialog_is_answered_only_on_purpose(claude, model, project):
     until(session, state="idle", tool_failures=1)
     assert not (project / "two").exists()
     assert [error["code"] for error in objects("errors")] == ["tool.denied"]
+
+    # A draft keeps the keyboard when a dialog opens, so an answer would be typed into it.
+    gate = Gate()
+    model.script(Reply(calls=touch("three").calls, gate=gate))
+    claude.say(pane, "One more")
+    gate.wait_until_reached()
+    pane.type("half typed")
+    pane.wait_for("❯\xa0half typed")
+    gate.release()
+    pane.wait_for("Send or clear your message")
+    until(session, state="waiting", activity="approve Bash touch three")
+    act("approve", session, expect="refused")
+    act("cancel", session)
+    assert "❯\xa0half typed\n" in pane.screen()
+    assert not (project / "three").exists()
+
+
+def test_a_background_sub_agent(claude, model, project):
+    command = "touch one\necho " + "a long line " * 30
+    steps = [Reply(calls=[Call("Bash", {"command": command})]), WAIT, Reply("Checked.")]
+    model.rule(
+        lambda request: request.has_tools and "SUBTASK" in str(request.messages[0]), lambda _: steps.pop(0)
+    )
+    task = {"description": "Check files", "prompt": "SUBTASK"}
+    model.script(Reply(calls=[Call("Agent", task)]), Reply("Launched."), Reply("Noted."))
+    pane = claude.start()
+    session = claude.entry(pane)["sessionId"]
+    claude.say(pane, "Delegate")
+    until(
+        session,
+        state="waiting",
+        last_turn="completed",
+        can=["cancel", "steer", "approve", "deny", "terminate"],
+    )
+    act("approve", session)
+    claude.waiting_tool()
+    assert (project / "one").exists()
+    assert "background sub-agents" in act("cancel", session, expect="refused")["detail"]
+    (project / "go").touch()
+    until(session, state="idle", activity="Noted.", prompts=1, tool_calls=1)
 
 
 def test_sessions_in_one_folder_are_never_confused(claude, model):
@@ -124,7 +155,7 @@ def test_sessions_in_one_folder_are_never_confused(claude, model):
     until(one, state="working", prompts=1)
 
     act("cancel", one)  # before any output, which leaves no record
-    assert (row(one)["state"], row(other)["state"]) == ("idle", "working")
+    assert (until(one)["state"], until(other)["state"]) == ("idle", "working")
     assert identify(tool)
 
     panes[0].press("C-u")
@@ -132,7 +163,7 @@ def test_sessions_in_one_folder_are_never_confused(claude, model):
     claude.say(panes[0], "/clear")
     cleared = wait_for(lambda: (now := claude.entry(panes[0]).get("sessionId")) != one and now)
     until(cleared, state="idle")
-    assert (row(one)["state"], row(one)["can"]) == ("ended", [])
+    assert (until(one)["state"], until(one)["can"]) == ("ended", [])
     act("steer", one, "Hello", expect="refused")
 
     psutil.Process(panes[1].pid).send_signal(signal.SIGKILL)
@@ -152,6 +183,7 @@ def test_hooks(claude, model, project):
 
     # The user is free to answer in the terminal. A dialog ignores keys at first.
     while not (project / "one").exists():
+        pane.wait_for("❯ 1. Yes")
         pane.press("1")
         with contextlib.suppress(AssertionError):
             wait_for((project / "one").exists, timeout=3)
@@ -187,7 +219,7 @@ def test_a_sub_agent_and_a_fork(claude, model, project):
     (project / "go").touch()
     assert run.wait(60) == 1
     parent = child["parent"]
-    assert (row(parent)["state"], row(child["id"])["last_turn"]) == ("failed", "completed")
+    assert (until(parent)["state"], until(child["id"])["last_turn"]) == ("failed", "completed")
 
     model.script(Reply("Forked."))
     subprocess.run([*HEADLESS, "--resume", parent, "--fork-session"], input=b"Go on", check=True, **options)

@@ -21,6 +21,7 @@ from turnwatch.runtimes.api import Control, Refused
 
 LONGEST_TEXT = 500  # agents fold a longer paste into a label, and then it cannot be checked
 ECHO_WITHIN = 5.0
+DIALOG_LOOKS = 5
 
 
 class Reading(NamedTuple):
@@ -79,11 +80,19 @@ class Keyboard:
     def answer(self, key: str, shows: Callable[[Screen, Session], bool], warning: str = "") -> Control:
         """Presses `key` in a dialog, if `shows` finds it to be that of the session's pending request."""
 
+        def showing(session: Session) -> bool:
+            screen = self.pane.capture()
+            return self.read(screen).state == "dialog" and shows(screen, session)
+
         def send(order: Order, session: Session) -> None:
-            time.sleep(self.pause)  # a dialog that has only just opened may ignore keys
             with _untouched():
-                screen = self.pane.capture()
-                if self.read(screen).state != "dialog" or not shows(screen, session):
+                # A dialog is drawn a moment after the agent tells of it, and may then ignore keys at first.
+                for _ in range(DIALOG_LOOKS):
+                    seen = showing(session)
+                    time.sleep(self.pause)
+                    if seen:
+                        break
+                if not (seen and showing(session)):
                     raise Refused("the pane does not show the dialog for this request: answer it there")
                 self.pane.press(key)
 

@@ -47,6 +47,8 @@ def test_reading(name, status, reading):
             False,
         ),  # named above the dialog, as the next call
         ("write_dialog", "Write", "/home/user/project/b.txt", True),
+        ("bash_dialog", "Bash", "touch a", False),
+        ("write_dialog", "Write", "/home/user/project/b", False),
         ("draft", "Bash", "half typed", False),
     ],
 )

@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 
 from turnwatch.channels.tmux import Screen
+from turnwatch.core.fold import PREVIEW
 from turnwatch.core.view import OpenCall
 from turnwatch.runtimes.claude_code.registry import Entry
 from turnwatch.runtimes.keys import Reading
@@ -33,9 +34,20 @@ def asks_about(screen: Screen, call: OpenCall) -> bool:
     """Whether the open dialog names this call, and `1` would be a plain yes to it."""
     lines = screen.lines
     dialog = lines[rules[-1] :] if (rules := _rules(lines)) else []
-    subject = PurePath(call.summary).name if call.tool in _FILE_TOOLS else call.summary
-    shown = "".join("".join(dialog).replace("│", "").split())
-    return "❯ 1. Yes" in map(str.strip, dialog) and bool(subject) and "".join(subject.split()) in shown
+    if "❯ 1. Yes" not in map(str.strip, dialog) or not (subject := _bare(call.summary)):
+        return False
+    if call.tool == "Bash":  # the whole command, since `make` must not pass for `make deploy`
+        commands = map(_bare, re.split(r"╌+", "\n".join(dialog))[1:-1])
+        return any(c.startswith(subject) if len(call.summary) >= PREVIEW else c == subject for c in commands)
+    if call.tool in _FILE_TOOLS:
+        name = re.escape(PurePath(call.summary).name)
+        return any(re.search(rf"[ /(]{name}[?)]?$", line) for line in dialog)
+    return subject in _bare("".join(dialog))
+
+
+def _bare(text: str) -> str:
+    """A dialog wraps and frames its text."""
+    return "".join(text.replace("│", "").split())
 
 
 def _rules(lines: list[str]) -> list[int]:
