@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from turnwatch.channels.spool import SpoolReader, SpoolWriter
 from turnwatch.core.secrets import mask
@@ -39,6 +39,7 @@ class Feed:
         self._writer: SpoolWriter | None = None
         self._state = ""  # UP, why it is down, or empty while connecting
         self.following = False
+        self.last_sign = 0.0
         self._read_up_to = 0
         self._lock: int | None = None
         self._guard = threading.Condition()
@@ -53,11 +54,20 @@ class Feed:
         return self._writer.cursor if self._writer else ""
 
     def write(self, record: bytes, cursor: str | None = None) -> None:
+        self.write_all([record], cursor)
+
+    def write_all(self, records: Sequence[bytes], cursor: str | None = None) -> None:
         with self._guard:
             if self.stopping.is_set() or self._writer is None:
                 raise Stopped
-            self._writer.write(record, cursor)
+            if not records:
+                return
+            self._writer.write(records, cursor)
         self._wake(self.reader.name)
+
+    def still_coming(self) -> None:
+        """A long past is on its way, so commands go on waiting for `caught_up`."""
+        self.last_sign = time.monotonic()
 
     def caught_up(self) -> None:
         """Everything up to the present has been written, and what follows is live."""

@@ -6,7 +6,7 @@ offsets stay valid when old segments go. A line is: arrival time, space, resume 
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,12 +66,14 @@ class SpoolWriter:
             self._size += written
             data = data[written:]
 
-    def write(self, record: bytes, cursor: str | None) -> None:
+    def write(self, records: Sequence[bytes], cursor: str | None) -> None:
+        """In one write, so that the records and their cursor are kept together or not at all."""
         if self._size >= SEGMENT_BYTES:
             self._rotate()
         cursor = self.cursor if cursor is None else " ".join(cursor.split())
-        record = mask_bytes(record.rstrip(b"\r\n").replace(b"\n", b" "))
-        self._append(b"%.3f %b\t%b\n" % (time.time(), cursor.encode(), record))
+        lines = mask_bytes(b"\n".join(r.rstrip(b"\r\n").replace(b"\n", b" ") for r in records)).split(b"\n")
+        earlier, last = (b"%.3f %b\t" % (time.time(), at.encode()) for at in (self.cursor, cursor))
+        self._append(b"\n".join([*(earlier + line for line in lines[:-1]), last + lines[-1], b""]))
         self.cursor = cursor
 
     def _rotate(self) -> None:

@@ -1,5 +1,7 @@
 """The command line: one module for each command, loaded only when it is run."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -27,6 +29,8 @@ COMMANDS = {
     "uninstall": "install",
     "run": "run",
     "prune": "prune",
+    "forward": "forward",
+    "relay": "relay",
 }
 
 
@@ -91,6 +95,8 @@ def main() -> None:
 
         logging.basicConfig(filename=os.environ["TURNWATCH_LOG"], format="%(asctime)s %(name)s %(message)s")
         logging.getLogger("turnwatch").setLevel(logging.DEBUG)
+    gc.set_threshold(50_000, 20, 20)  # importing and indexing make many objects, and hardly any cycles
+    atexit.register(gc.freeze)  # spares a last collection on the way out
     # Unwind as on Ctrl-C, so that the terminal is restored and no child is left.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

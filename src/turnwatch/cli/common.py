@@ -12,6 +12,7 @@ import click
 from turnwatch.core.text import one_line
 
 if TYPE_CHECKING:
+    from turnwatch.config import Config
     from turnwatch.core.query import Query
     from turnwatch.core.view import SessionKey
     from turnwatch.monitor.engine import Monitor
@@ -62,7 +63,11 @@ query_option = click.option(
 
 
 def open_monitor(
-    sources: Sequence[str], via: Sequence[str], local: bool, read_only: bool = False
+    sources: Sequence[str],
+    via: Sequence[str],
+    local: bool,
+    read_only: bool = False,
+    adjust: "Callable[[Config], Config]" = lambda config: config,
 ) -> "Monitor":
     from turnwatch.config import BadConfig, load_config
     from turnwatch.history.store import NewerHistory
@@ -70,7 +75,7 @@ def open_monitor(
 
     try:
         given = [*dict.fromkeys([*sources, *(f"via:{command}" for command in via)])]
-        return Monitor(given, load_config(), read_only=read_only, local=local)
+        return Monitor(given, adjust(load_config()), read_only=read_only, local=local)
     except (BadConfig, NewerHistory) as error:
         raise Unusable(str(error)) from error
 

@@ -182,6 +182,41 @@ class Notice(BaseEvent, frozen=True, tag="notice"):
     text: str = ""
 
 
+# Between monitors: what a view's kept events do not tell. None of these is kept.
+
+
+class Rebuilt(BaseEvent, frozen=True, tag="rebuilt"):
+    """The session is told again from its start. Its errors stay."""
+
+
+class Vitals(BaseEvent, frozen=True, tag="vitals"):
+    """What came of signs of life and whole bodies. `time` is that of the last sign."""
+
+    calls: dict[str, float] = {}  # each open call, and when it last gave output
+    retries: int = 0
+    results: tuple[int, ...] = ()  # checksums of the latest calls with their output, while they repeat
+    last_call: str = ""
+    skipped_lines: int = 0
+
+
+class Standing(BaseEvent, frozen=True, tag="standing"):
+    """What a host knows of a session's process. It holds only while that host answers in this epoch."""
+
+    epoch: str = ""
+    linked: bool = True  # the host is connected to this view's source
+    unknown: bool = False
+    alive: bool | None = None
+    state: Literal["busy", "idle", "waiting"] | None = None
+    since: float = 0.0
+    request: RequestOpened | None = None
+    title: str = ""
+    cwd: str = ""
+    context_limit: int | None = None
+    controls: dict[str, str] = {}  # action -> its route there
+    warnings: dict[str, str] = {}
+    hint: str = ""
+
+
 Event = (
     SessionInfo
     | SessionEnded
@@ -200,4 +235,7 @@ Event = (
     | Failure
     | Usage
     | Notice
+    | Rebuilt
+    | Vitals
+    | Standing
 )

@@ -39,10 +39,10 @@ def diagnose(
     """`children` are the session's sub-agents, already diagnosed."""
     if clock.now - session.updated > RECENT and not session.alive:
         return []
-    if session.alive is False:
-        return list(_abandoned(session, clock))
     if session.state == "unknown":
         return []
+    if session.alive is False:
+        return list(_abandoned(session, clock))
     findings: list[Finding] = []
     if session.state != "waiting":
         findings += _retry_storm(session, clock, limits)

@@ -12,7 +12,9 @@ from turnwatch.core.view import Compaction, Entry, OpenCall, SteerNote, Turn, Vi
 
 PREVIEW = 200
 MESSAGE = 1000
+RECORD = 4000  # bytes of an error's original record
 REMEMBERED = 24  # finished calls, call results, steers and compactions
+LARGEST = 1 << 53  # any amount above is nonsense
 MOST_OPEN = 256  # calls and requests; a source that never closes them must not grow the view
 
 _ANSWER_SHOWN_BY: dict[ev.CallOutcome, ev.Answer] = {
@@ -23,9 +25,12 @@ _ANSWER_SHOWN_BY: dict[ev.CallOutcome, ev.Answer] = {
 }
 
 
+NO_TURN = -1
+
+
 class ErrorRow(NamedTuple):
     failure: ev.Failure
-    turn: int
+    turn: int  # NO_TURN if the view has been rebuilt since
     place: int  # among the view's events, from 1
     record: bytes
 
@@ -39,7 +44,7 @@ class Run(NamedTuple):
 
 
 def _amount(value: int | None) -> int | None:
-    return value if value is not None and 0 <= value < 1 << 53 else None
+    return value if value is not None and 0 <= value < LARGEST else None
 
 
 def _ends(text: str, limit: int) -> str:
@@ -66,10 +71,14 @@ class Fold:
     def forget_rows(self) -> None:
         """Call once the rows are saved."""
         view = self.view
+        self.rebuilt = False  # the rows that are already saved must go, but for the errors
         self.turns: list[Turn] = [view.turn] if view.turn else []
         self.errors: list[ErrorRow] = []
         self.compactions: dict[int, Compaction] = {}
         self._entries: list[Entry] = []
+        # Between them, all that the entries quote: far less to search for secrets than the entries themselves.
+        self.rare_events: list[ev.Event] = []
+        self.common_texts: list[str] = []
         self.runs = [Run(view.turn.number if view.turn else 0, view.events + 1, self._entries)]
 
     def apply(self, event: ev.Event, offset: int = -1, record: bytes = b"") -> None:
@@ -85,6 +94,13 @@ class Fold:
 
     def _keep(self, event: ev.Event) -> None:
         self.view.events += 1
+        self.rare_events.append(event)
+        self._entries.append(Entry(self._offset, event))
+
+    def _keep_common(self, event: ev.Event, text: str = "") -> None:
+        """Nine events in ten. They are kept without their session, and `text` is all that they quote."""
+        self.view.events += 1
+        self.common_texts.append(text)
         self._entries.append(Entry(self._offset, event))
 
     def _working(self) -> None:
@@ -222,7 +238,7 @@ class Fold:
         view.reply = text = event.text[:PREVIEW]
         if view.failure is None or not (view.failure.fatal or view.open_compaction):
             self._working()
-        self._keep(ev.Reply("", event.time, text))
+        self._keep_common(ev.Reply("", event.time, text), text)
 
     def _progress(self, event: ev.Progress) -> None:
         view = self.view
@@ -236,21 +252,24 @@ class Fold:
 
     def _usage(self, event: ev.Usage) -> None:
         view = self.view
-        if (context := _amount(event.context_tokens)) is not None:
+        context, read, written = event.context_tokens, event.input_tokens, event.output_tokens
+        if context is not None and 0 <= context < LARGEST:
             view.context_tokens, view.context_time = context, event.time
-            if view.compactions and view.just_compacted and view.compactions[-1].tokens_after is None:
-                last = view.compactions[-1]
+            if view.just_compacted and (last := view.compactions[-1]).tokens_after is None:
                 if last.tokens_before is None or context < last.tokens_before:
                     last.tokens_after = context
                     self.compactions[last.number] = last
-        view.context_limit = _amount(event.context_limit) or view.context_limit
-        if (amount := _amount(event.input_tokens)) is not None:
-            view.input_tokens = amount if event.total else amount + (view.input_tokens or 0)
-        if (amount := _amount(event.output_tokens)) is not None:
-            view.output_tokens = amount if event.total else amount + (view.output_tokens or 0)
-        if event.cost is not None and 0 <= event.cost < 1e12:
+        if event.context_limit and 0 < event.context_limit < LARGEST:
+            view.context_limit = event.context_limit
+        if read is not None and 0 <= read < LARGEST:
+            view.input_tokens = read if event.total else read + (view.input_tokens or 0)
+        if written is not None and 0 <= written < LARGEST:
+            view.output_tokens = written if event.total else written + (view.output_tokens or 0)
+        if event.cost is not None and 0 <= event.cost < LARGEST:
             view.cost = event.cost if event.total else event.cost + (view.cost or 0)
-        self._keep(event)
+        self._keep_common(
+            ev.Usage("", event.time, context, event.context_limit, read, written, event.cost, event.total)
+        )
 
     # Calls and requests
 
@@ -260,6 +279,7 @@ class Fold:
         if event.background:
             if call_id in view.calls:
                 _put(view.outliving_calls, call_id, view.calls.pop(call_id), REMEMBERED)
+                self._keep(ev.CallStarted("", time, call_id, background=True))
             return
         if call_id in view.finished_calls or call_id in view.outliving_calls:
             return
@@ -276,7 +296,7 @@ class Fold:
                 view.calls, call_id, OpenCall(call_id, event.tool, summary, time, time, signature), MOST_OPEN
             )
             self._working()
-        self._keep(ev.CallStarted(event.session, time, call_id, event.tool[:PREVIEW], summary))
+        self._keep_common(ev.CallStarted("", time, call_id, event.tool[:PREVIEW], summary), summary)
 
     def _call_ended(self, event: ev.CallEnded) -> None:
         view = self.view
@@ -301,9 +321,8 @@ class Fold:
         outcome = event.outcome
         if outcome == "ok" or outcome == "cancelled":
             view.counts.tool_cancels += outcome == "cancelled"
-            self._keep(
-                ev.CallEnded(event.session, event.time, call.id, outcome, event.output[: PREVIEW // 2])
-            )
+            output = event.output[: PREVIEW // 2]
+            self._keep_common(ev.CallEnded("", event.time, call.id, outcome, output), output)
             return
         view.counts.tool_failures += 1
         output = _ends(event.output, MESSAGE)
@@ -410,6 +429,28 @@ class Fold:
         known = {"trigger": compaction.trigger, "tokens_before": compaction.tokens_before}
         self._keep(replace(event, started=compaction.started, **known))
 
+    # Relayed views
+
+    def _rebuilt(self, event: ev.Rebuilt) -> None:
+        old, errors = self.view, [row._replace(turn=NO_TURN) for row in self.errors]
+        self.view = View(old.key, old.role, old.blind, parent=old.parent, standing=old.standing)
+        self.forget_rows()
+        self.errors, self.rebuilt = errors, True
+
+    def _vitals(self, event: ev.Vitals) -> None:
+        view = self.view
+        view.calls = {name: call for name, call in view.calls.items() if name in event.calls}
+        for name, call in view.calls.items():
+            call.last_output = event.calls[name]
+        if view.retries and not event.retries:
+            self._working()
+        view.retries = _amount(event.retries) or 0
+        view.call_results, view.last_call = list(event.results[-REMEMBERED * 2 :]), event.last_call
+        view.counts.skipped_lines = _amount(event.skipped_lines) or 0
+
+    def _standing(self, event: ev.Standing) -> None:
+        self.view.standing = replace(event, session="", time=0.0)
+
     # Errors
 
     def _failure(self, event: ev.Failure) -> None:
@@ -445,7 +486,7 @@ class Fold:
         if view.turn:
             view.turn.errors += 1
         place = (view.turn.number if view.turn else 0, view.events)
-        self.errors.append(ErrorRow(failure, *place, self._record[: MESSAGE * 4]))
+        self.errors.append(ErrorRow(failure, *place, self._record[:RECORD]))
         return place
 
 
@@ -488,4 +529,7 @@ _HANDLERS: dict[type, Callable[[Fold, Any], None]] = {
     ev.CompactionStarted: Fold._compaction_started,
     ev.CompactionEnded: Fold._compaction_ended,
     ev.Failure: Fold._failure,
+    ev.Rebuilt: Fold._rebuilt,
+    ev.Vitals: Fold._vitals,
+    ev.Standing: Fold._standing,
 }

@@ -44,7 +44,7 @@ def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: f
     ordered = leading_first(sightings)
     views = [s.view for s in without_copies(ordered)] or [View(key, "notes", updated=status.since)]
     lead = views[0]
-    unlinked = [sighting.view for sighting in ordered if not sighting.linked]
+    unlinked = [s.view for s in ordered if not s.linked or (s.view.standing and not s.view.standing.linked)]
     current = [view for view in views if not any(view is lost for lost in unlinked)]
     updated = max(view.updated for view in views)
     ended = any(view.ended and view.updated >= updated - SLACK for view in views)

@@ -12,6 +12,7 @@ from turnwatch.core.events import (
     RequestClosed,
     RequestOpened,
     Role,
+    Standing,
     SteerStatus,
     Trigger,
     TurnOutcome,
@@ -92,6 +93,7 @@ class View(msgspec.Struct, omit_defaults=True):
     parent: str = ""
     parent_call: str = ""
     agent: Agent | None = None
+    standing: Standing | None = None  # of a view that another host relays
     started: float = 0.0
     updated: float = 0.0
     ended: bool = False

@@ -58,6 +58,17 @@ class History:
             if db.in_transaction:
                 db.execute("ROLLBACK")
 
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """Several queries see one moment, and hold no writer up."""
+        db = self.db
+        db.execute("BEGIN")
+        try:
+            yield
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+
     def meta(self, name: str) -> object:
         return self.db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchone()[0]
 
@@ -94,6 +105,7 @@ class History:
         deadline = time.monotonic() + BUSY_TIMEOUT
         while True:
             try:
+                self.db.execute("PRAGMA page_size = 16384")  # runs of events are large
                 self.db.execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:

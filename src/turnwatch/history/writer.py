@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from turnwatch.core.fold import Fold
+from turnwatch.core.fold import NO_TURN, Fold
 from turnwatch.core.merge import RANK
 from turnwatch.core.secrets import mask, mask_bytes
 from turnwatch.core.view import SessionKey, View
@@ -16,6 +16,7 @@ from turnwatch.history.timeline import forget_timeline
 EXTRA_RANK = max(RANK.values()) + 1  # of an error that no other view tells
 LONGEST_RUN = 256  # events in a row of the table, so that a long turn can be read in pages
 
+_ErrorRows = tuple[tuple[object, ...], tuple[int, int, bytes]]  # the error, and its place
 _encode = msgspec.json.Encoder().encode
 
 
@@ -42,7 +43,8 @@ class _ViewRows(NamedTuple):
     turns: list[tuple[int, bytes]]
     compactions: list[tuple[int, bytes]]
     runs: list[tuple[int, int, float, bytes]]
-    errors: Sequence[tuple[tuple[object, ...], tuple[int, int, bytes]]]
+    errors: list[_ErrorRows]
+    rebuilt: bool
 
 
 class Change(NamedTuple):
@@ -65,16 +67,20 @@ def _rows(handle: str, fold: Fold) -> _ViewRows:
         for run in fold.runs
         for start in range(0, len(run.entries), LONGEST_RUN)
     ]
-    # One pass of masking over all of it costs far less than one for each row. JSON holds no raw newline.
-    things = [view, *fold.turns, *fold.compactions.values(), *(entries for _, _, entries in pages)]
+    quoted = _encode(fold.rare_events) + "\n".join(fold.common_texts).encode(errors="replace")
+    encoded = [_encode(entries) for _, _, entries in pages]
+    runs = encoded if mask_bytes(quoted) is quoted else map(mask_bytes, encoded)
+    # One pass of masking costs far less than one for each row. JSON holds no raw newline.
+    things = [view, *fold.turns, *fold.compactions.values()]
     blobs = iter(mask_bytes(b"\n".join(map(_encode, things))).split(b"\n"))
     rank = RANK[view.role]
-    errors = []
+    errors: dict[str, _ErrorRows] = {}
     for error, turn, place, record in fold.errors:
-        identity = (*view.key, error.key)
         coding = (error.code, error.native_code, error.http_status, error.retry, error.fatal, error.inferred)
         rest = (error.tool, view.cwd, EXTRA_RANK if error.extra else rank, mask(error.message))
-        errors.append(((*identity, error.time, *coding, *rest), (turn, place, mask_bytes(record))))
+        row: tuple[object, ...] = (*view.key, error.key, error.time, *coding, *rest)
+        record = mask_bytes(record) or (errors[error.key][1][2] if error.key in errors else b"")
+        errors[error.key] = (row, (turn, place, record))  # the last word on each
     return _ViewRows(
         handle,
         view.key,
@@ -84,8 +90,12 @@ def _rows(handle: str, fold: Fold) -> _ViewRows:
         state=next(blobs),
         turns=[(turn.number, next(blobs)) for turn in fold.turns],
         compactions=[(number, next(blobs)) for number in fold.compactions],
-        runs=[(turn, first, entries[0].event.time, next(blobs)) for turn, first, entries in pages],
-        errors=errors,
+        runs=[
+            (turn, first, entries[0].event.time, run)
+            for (turn, first, entries), run in zip(pages, runs, strict=True)
+        ],
+        errors=list(errors.values()),
+        rebuilt=fold.rebuilt,
     )
 
 
@@ -144,7 +154,7 @@ def _save_view(
     )
     view, stored_generation = found.fetchone() or (None, None)
     moving = (rows.parent, generation, revision, rows.updated, rows.state)
-    if view is not None and stored_generation == generation:
+    if view is not None and stored_generation == generation and not rows.rebuilt:
         db.execute(
             "UPDATE views SET parent = ?, generation = ?, revision = ?, updated = ?, state = ? WHERE id = ?",
             (*moving, view),
@@ -176,12 +186,24 @@ SELECT ?, id, ?, ?, ? FROM errors WHERE host = ? AND runtime = ? AND session = ?
 ON CONFLICT (view, error) DO UPDATE SET turn = excluded.turn, place = excluded.place, lead_up = NULL,
     record = iif(length(excluded.record), excluded.record, record)
 """
+_KEEP_PLACE = """
+INSERT OR IGNORE INTO error_places (view, error, turn, place, record, lead_up)
+SELECT ?, id, ?, ?, ?, '[]' FROM errors WHERE host = ? AND runtime = ? AND session = ? AND key = ?
+"""
 
 
 def _save_errors(db: sqlite3.Connection, view: int, rows: _ViewRows) -> None:
     (best,) = db.execute(f"SELECT max(rank) FROM views WHERE {_OF_SESSION}", rows.key).fetchone()
+    (newest,) = db.execute("SELECT coalesce(max(id), 0) FROM errors").fetchone()
     db.executemany(_UPSERT_ERROR, [(*error, best) for error, _ in rows.errors])
-    db.executemany(_UPSERT_PLACE, [(view, *place, *error[:4]) for error, place in rows.errors])
+    # In one statement: a trigger would make the index flush for every row.
+    db.execute(
+        "INSERT INTO error_words (rowid, message) SELECT id, message FROM errors WHERE id > ?", (newest,)
+    )
+    places = [(view, *place, *error[:4]) for error, place in rows.errors]
+    if rows.rebuilt:
+        db.executemany(_KEEP_PLACE, [place for place in places if place[1] == NO_TURN])
+    db.executemany(_UPSERT_PLACE, [place for place in places if place[1] != NO_TURN])
 
 
 def load_bookmark(history: History, name: str) -> Bookmark:

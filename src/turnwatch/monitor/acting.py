@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from turnwatch.runtimes.api import Control, Presence, Refused
 from turnwatch.runtimes.native.decode import VERSION, Header
 
 ASK_AGAIN_AFTER = 0.3  # some signs, such as a process ending, come with no event
+_CLOSED: tuple[Outcome, str] = ("unconfirmed", "turnwatch was closed before the outcome was known")
 
 
 def route(order: Order, session: Session | None, presence: Presence, read_only: bool) -> Control:
@@ -86,8 +88,8 @@ def _send_and_confirm(monitor: Monitor, order: Order, before: Session, control: 
     row = monitor.write(lambda history: save_receipt(history, provisional))
     try:
         answer = control.send(order, before)
-        if isinstance(answer, Receipt):
-            final = receipt(answer.outcome, answer.detail)
+        if isinstance(answer, Future):
+            final = receipt(*_await_receipt(monitor, answer))
         else:
             if answer:
                 _note(monitor, before, answer)
@@ -116,7 +118,14 @@ def _await_verdict(monitor: Monitor, order: Order, before: Session, sent: float)
         if late:
             return "unconfirmed", f"no sign of it within {order.patience:g} s; it was not sent again"
         monitor.wait_for_change(snapshot.version, min(ASK_AGAIN_AFTER, deadline - time.monotonic()))
-    return "unconfirmed", "turnwatch was closed before the outcome was known"
+    return _CLOSED
+
+
+def _await_receipt(monitor: Monitor, coming: Future[Receipt]) -> tuple[Outcome, str]:
+    while not monitor.closing.is_set():
+        if wait([coming], ASK_AGAIN_AFTER).done:
+            return coming.result().outcome, coming.result().detail
+    return _CLOSED
 
 
 def _file_for(key: SessionKey, folder: str, suffix: str) -> Path:

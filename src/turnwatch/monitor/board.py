@@ -234,7 +234,13 @@ def _order(family: Sequence[Session]) -> tuple[int, float, SessionKey]:
 def _turning_point(before: Session | None, after: Session) -> bool:
     if before is None or before.alive is False:
         return True
+    if after.key.host and _standings(before) != _standings(after):
+        return True
     return (before.turn, before.pending, before.state) != (after.turn, after.pending, after.state)
+
+
+def _standings(session: Session) -> list[object]:
+    return [sighting.view.standing for sighting in session.sightings]
 
 
 def _both(one: Presence, other: Presence) -> Presence:

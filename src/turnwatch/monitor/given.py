@@ -29,8 +29,10 @@ def is_address(text: str) -> bool:
 
 
 def label(text: str) -> str:
-    """For messages: without any password or query in a URL."""
-    return re.sub(r"(?<=://)[^/@]*:[^/@]*@|\?.*", "", text) if is_address(text) else text
+    """For messages: without a URL's credentials or query, or a command's arguments, which may hold some."""
+    if text.startswith("via:"):
+        return text.partition(" ")[0]
+    return re.sub(r"(?<=://).*@|\?.*", "", text) if is_address(text) else text
 
 
 def resolve(text: str) -> list[Source | File]:

@@ -107,10 +107,10 @@ class Intake:
             if progress and (share := self.backlog.progress()) is not None:
                 progress(share)
             self.read(SAVE_EVERY, live=False)
-        deadline = time.monotonic() + CONNECT_WITHIN
+        began = time.monotonic()
         while True:
             feeds = self.finder.feeds.values()
-            late = time.monotonic() > deadline
+            late = time.monotonic() > max([began, *(feed.last_sign for feed in feeds)]) + CONNECT_WITHIN
             awaited = [
                 f for f in feeds if not f.finished and (drain_pipes if f.ends else not (f.state() or late))
             ]

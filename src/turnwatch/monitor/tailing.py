@@ -46,8 +46,8 @@ class Tail:
     def _untold(self, key: SessionKey, view: tuple[int, int], first: int, events: list[Event]) -> list[Event]:
         """When another view takes the lead, or one is rebuilt, it starts again from the session's beginning."""
         told_view, latest, floor = self._told.pop(key, (view, 0.0, self._past if first == 1 else 0.0))
-        if view != told_view:
-            floor = latest
+        if view != told_view or first == 1:
+            floor = max(floor, latest)
         self._told[key] = (view, max(latest, *(event.time for event in events)), floor)
         if len(self._told) > REMEMBERED:
             del self._told[next(iter(self._told))]

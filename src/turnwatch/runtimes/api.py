@@ -14,6 +14,7 @@ from turnwatch.core.view import SessionKey
 
 if TYPE_CHECKING:
     import sqlite3
+    from concurrent.futures import Future
 
     import click
 
@@ -53,6 +54,7 @@ class Format:
     # Whether a file whose first JSON objects are these has this format. Must not claim another runtime's.
     recognise: Callable[[Sequence[dict[str, Any]]], bool] = lambda records: False
     blind: tuple[str, ...] = ()  # what it cannot show: "retries", "approvals", "compaction starts", ...
+    whole_bodies: bool = True  # false if its records hold only previews
 
     @property
     def runtime(self) -> str:
@@ -120,8 +122,8 @@ class Control:
     via: str  # for the receipt, such as "daemon socket"
     # Delivers the order and returns without waiting for its effect. Raises `Refused` if it did nothing, and
     # anything else if it failed. It may return events that only it learned, such as a steer being queued,
-    # or, where another monitor carried the order out, that monitor's receipt.
-    send: Callable[[Order, Session], Sequence[Event] | Receipt | None]
+    # or, where another monitor carries the order out, the receipt that will come from it.
+    send: Callable[[Order, Session], "Sequence[Event] | Future[Receipt] | None"]
     warning: str = ""  # the consequences, for the dialog: "This also interrupts the running turn."
     last_resort: bool = False  # any other route is preferred
 

@@ -1,0 +1,70 @@
+"""Reading this host's own views and events, to pass them on to another monitor."""
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from turnwatch.core.events import Failure
+from turnwatch.core.session import Sighting
+from turnwatch.core.view import Entry, View
+from turnwatch.history.store import History
+from turnwatch.history.timeline import decode_entries
+from turnwatch.history.writer import EXTRA_RANK
+
+_decode_view = msgspec.json.Decoder(View).decode
+# What came from another host is never passed on, so two hosts that watch each other make no loop.
+_OWN_VIEWS = (
+    "SELECT views.id, name, views.state FROM views JOIN sources ON sources.id = source WHERE host = ''"
+)
+
+
+class Run(NamedTuple):
+    row: int
+    view: int
+    first: int  # 1 where the view begins, or begins again
+    entries: list[Entry]
+
+
+def own_runs_after(history: History, row: int, most: int) -> list[Run]:
+    rows = history.db.execute(
+        "SELECT events.id, view, first, entries FROM events CROSS JOIN views ON views.id = view"
+        " WHERE events.id > ? AND host = '' ORDER BY events.id LIMIT ?",
+        (row, most),
+    )
+    return [Run(row, view, first, decode_entries(blob)) for row, view, first, blob in rows.fetchall()]
+
+
+def own_views(history: History, ids: Iterable[int]) -> dict[int, Sighting]:
+    wanted = "views.id IN (SELECT value FROM json_each(?))"
+    rows = history.db.execute(f"{_OWN_VIEWS} AND {wanted}", (json.dumps(list(ids)),))
+    return {view: Sighting(view, source, _decode_view(state)) for view, source, state in rows.fetchall()}
+
+
+def own_views_changed(history: History, revision: int) -> list[int]:
+    rows = history.db.execute("SELECT id FROM views WHERE revision > ? AND host = ''", (revision,))
+    return [view for (view,) in rows.fetchall()]
+
+
+def outliving_errors(history: History, view: int) -> list[Failure]:
+    """Those that the view's source held before it was rewritten, and that its events no longer tell."""
+    names = (
+        "time",
+        "code",
+        "message",
+        "key",
+        "fatal",
+        "native_code",
+        "http_status",
+        "inferred",
+        "retry",
+        "tool",
+    )
+    rows = history.db.execute(
+        f"SELECT {', '.join(names)}, rank = ? FROM error_places JOIN errors ON errors.id = error"
+        " WHERE view = ? AND lead_up IS NOT NULL ORDER BY time",
+        (EXTRA_RANK, view),
+    )
+    fields = (dict(zip((*names, "extra"), row, strict=True)) for row in rows.fetchall())
+    return [msgspec.convert(error, Failure, strict=False) for error in fields]

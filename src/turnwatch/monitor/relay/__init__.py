@@ -1,0 +1,12 @@
+"""Telling another monitor of this host's sessions, and taking its actions. The other end is `runtimes.remote`."""
+
+from msgspec.structs import replace
+
+from turnwatch.config import Config
+from turnwatch.runtimes.remote import SCHEMES
+
+
+def for_this_host(config: Config) -> Config:
+    """Without other hosts: two that name each other would start each other without end."""
+    extra = tuple(source for source in config.sources.extra if not source.startswith(SCHEMES))
+    return replace(config, sources=replace(config.sources, extra=extra, via=()))

@@ -1,0 +1,87 @@
+"""What is said of one view: its name on the link, and what its kept events do not tell."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from turnwatch.core import events as ev
+from turnwatch.core.fold import MESSAGE
+from turnwatch.core.session import Session, Sighting
+from turnwatch.core.view import View
+from turnwatch.runtimes.api import Presence
+
+LONGEST_LINE = 32_000
+
+_encode = msgspec.json.Encoder().encode
+
+
+def handle_of(sighting: Sighting) -> str:
+    """The same in a new history, so that a view which is told again replaces itself."""
+    view = sighting.view
+    name = "\0".join((sighting.source, view.role, *view.key))
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+
+
+def lines_of(sighting: Sighting, events: Sequence[ev.Event]) -> bytes:
+    """They name their session first, since a reader may have missed everything before them."""
+    view, handle = sighting.view, handle_of(sighting)
+    key, time = view.key, events[0].time
+    introduction = ev.SessionInfo(
+        handle, time, parent=view.parent, blind=view.blind, id=key.id, runtime=key.runtime, role=view.role
+    )
+    return b"".join(map(_line, (introduction, *(_for_the_link(handle, event) for event in events))))
+
+
+def _for_the_link(handle: str, event: ev.Event) -> ev.Event:
+    if isinstance(event, ev.SessionInfo):
+        return replace(event, session=handle, blind=None, agent=event.agent and ev.Agent())
+    return replace(event, session=handle)
+
+
+def _line(event: ev.Event) -> bytes:
+    line = _encode(event)
+    if len(line) > LONGEST_LINE:  # texts are previews, so only an absurd id can do this
+        if isinstance(event, ev.Vitals):
+            return b""
+        line = _encode(ev.Notice(event.session, event.time, "An event was too large to be relayed"))
+    return line + b"\n"
+
+
+def vitals_of(view: View) -> ev.Vitals:
+    results = view.call_results
+    repeating = results and results[-1] in results[:-1]
+    return ev.Vitals(
+        time=view.updated,
+        calls={call.id: call.last_output for call in view.calls.values()},
+        retries=view.retries,
+        results=tuple(results) if repeating else (),
+        last_call=view.last_call if repeating else "",
+        skipped_lines=view.counts.skipped_lines,
+    )
+
+
+def standings_of(
+    session: Session, presence: Presence, epoch: str, barred: str
+) -> Iterator[tuple[Sighting, ev.Standing]]:
+    """For each of its views. `barred` says why no action is taken, if none is."""
+    status, controls = presence.status, {} if barred else presence.controls
+    standing = ev.Standing(
+        epoch=epoch,
+        alive=status.alive,
+        state=status.state,
+        since=status.since,
+        request=status.request and replace(status.request, text=status.request.text[:MESSAGE]),
+        unknown=session.state == "unknown",
+        title=status.title[:MESSAGE],
+        cwd=status.cwd[:MESSAGE],
+        context_limit=status.context_limit,
+        controls={action: control.via for action, control in controls.items()},
+        warnings={action: control.warning for action, control in controls.items() if control.warning},
+        hint=barred or presence.hint,
+    )
+    # A process that has written nothing yet gets a view that tells nothing, and so is never linked.
+    for sighting in session.sightings or [Sighting(0, "", View(session.key, "notes"), linked=False)]:
+        yield sighting, standing if sighting.linked else replace(standing, linked=False)

@@ -1,0 +1,58 @@
+"""Sessions on other hosts, relayed by the turnwatch there. See docs/remote.md."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from turnwatch.core.session import Session
+from turnwatch.core.view import SessionKey
+from turnwatch.runtimes.api import Presence, Runtime, Source, Stream
+from turnwatch.runtimes.remote.decode import RELAYED
+
+if TYPE_CHECKING:
+    from turnwatch.runtimes.remote.presence import Routes
+
+COMMAND_SCHEMES = ("ssh://", "via:")
+BROKER_SCHEMES = ("nats://", "tls://")
+SCHEMES = (*COMMAND_SCHEMES, *BROKER_SCHEMES)
+
+
+class Remote(Runtime):
+    name = "remote"
+    formats = (RELAYED,)
+    _routes: "Routes | None" = None
+
+    def open_url(self, url: str) -> Iterable[Source]:
+        if not url.startswith(SCHEMES):
+            return ()
+        from turnwatch.runtimes.remote.route import Route
+
+        route: Route
+        if url.startswith(COMMAND_SCHEMES):
+            from turnwatch.runtimes.remote.link import CommandRoute
+
+            route = CommandRoute(url)
+        else:
+            from turnwatch.runtimes.remote.broker import Broker
+
+            broker = Broker(url)  # first, because it says so if the extra is missing
+            from turnwatch.runtimes.remote.fleet import FleetRoute
+
+            route = FleetRoute(broker)
+        self._known_routes().add(route)
+        return [Stream(route.name, RELAYED, route.connect)]
+
+    def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
+        relayed = [
+            s for s in sessions if s.key.host and any(x.source.startswith(SCHEMES) for x in s.sightings)
+        ]
+        return self._known_routes().probe(relayed) if relayed else {}
+
+    def _known_routes(self) -> "Routes":
+        if self._routes is None:
+            from turnwatch.runtimes.remote.presence import Routes
+
+            self._routes = Routes()
+        return self._routes
+
+
+RUNTIME = Remote()

@@ -1,0 +1,104 @@
+"""What two monitors say to each other beside events. Both sides use it."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+import msgspec
+
+from turnwatch.core.actions import Outcome
+from turnwatch.core.events import Action
+
+LINK = 1  # raise it only for a change that an older side cannot ignore
+BEAT_EVERY = 2.0
+SILENT_AFTER = 10.0
+TICKET_LASTS = 5.0
+SAME_CLOCK = 1.0  # clocks that may be this close are taken to agree
+CLOCK_JUMP = 5.0
+
+T = TypeVar("T")
+
+
+class _Line(msgspec.Struct, tag_field="type", omit_defaults=True):
+    pass
+
+
+class Hello(_Line, tag="turnwatch"):
+    version: int
+    link: int = 0
+
+
+class Follow(_Line, tag="follow"):
+    cursor: str = ""
+
+
+class Mark(_Line, tag="mark"):
+    """Makes the events before it count. With no events before it, it is a sign of life."""
+
+    cursor: str = ""
+    epoch: str = ""  # set once the present has been told; the standings of this epoch hold
+
+
+class Ask(_Line, tag="ask"):
+    id: str = ""
+
+
+class Ticket(_Line, tag="ticket"):
+    """Good for one action, for a few seconds by the host's own clock."""
+
+    id: str
+    ticket: str
+    time: float
+
+
+class Act(_Line, tag="action"):
+    action: Action
+    runtime: str
+    session: str
+    ticket: str
+    text: str = ""
+    turn: str | None = None
+    request: str | None = None
+    timeout: float | None = None
+    id: str = ""
+
+
+class Done(_Line, tag="receipt"):
+    id: str
+    outcome: Outcome
+    detail: str
+
+
+def clock_shift(asked: float, theirs: float, answered: float) -> float:
+    """What to add to another clock, which showed `theirs` between two moments of ours."""
+    if asked - SAME_CLOCK <= theirs <= answered + SAME_CLOCK:
+        return 0
+    return round((asked + answered) / 2 - theirs)
+
+
+class SteadyClock:
+    """Once a clock is set or its machine has slept, a link must measure the shift again."""
+
+    def __init__(self) -> None:
+        self._lead = time.time() - time.monotonic()
+
+    def check(self) -> None:
+        if abs(time.time() - time.monotonic() - self._lead) > CLOCK_JUMP:
+            raise ConnectionError("the clock has jumped")
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, this thread never holds up the exit, and an action can take minutes."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:  # noqa: BLE001 - whoever waits gets it
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="relay", daemon=True).start()
+    return future
