@@ -73,6 +73,9 @@ def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: f
         compactions=merge_compactions([view.compactions for view in views]),
     )
     _merge_turn(session, views, current, status)
+    if cut_short := unrecorded_cancel(session):
+        cancels = session.counts.tool_cancels + len(cut_short.calls)
+        session.counts = replace(session.counts, tool_cancels=cancels)
     _merge_present(session, current or views, status)
     session.state = _state(session, status, now, linked=any(view.role != "notes" for view in current))
     session.steers = _merge_steers(session, views)
@@ -171,6 +174,12 @@ def _merge_turn(session: Session, views: Sequence[View], current: Sequence[View]
     if turn.outcome == "running" and not (status.state == "idle" and (status.since or 1e18) >= view.updated):
         session.turn = turn.id or str(turn.number)
         session.turn_ids = tuple(t.id or str(t.number) for _, t in told if t.outcome == "running")
+
+
+def unrecorded_cancel(session: Session) -> View | None:
+    """The leading view, if its turn is open only because the cancel that another source saw left no record."""
+    lead = session.sightings[0].view if session.sightings else None
+    return lead if lead and lead.open_turn and session.last_turn == "cancelled" else None
 
 
 def _merge_present(session: Session, views: Sequence[View], status: Status) -> None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from turnwatch.core.events import SessionInfo, Usage
-from turnwatch.core.merge import SLACK, merge_compactions, without_copies
+from turnwatch.core.events import CallEnded, Event, SessionInfo, TurnEnded, Usage
+from turnwatch.core.merge import SLACK, merge_compactions, unrecorded_cancel, without_copies
 from turnwatch.core.session import Session, Sighting
 from turnwatch.core.timeline import Item, Placed, interleave, pair
 from turnwatch.core.view import Compaction, Entry, Turn
@@ -34,7 +34,10 @@ def turns(history: History, session: Session, first: int = 1, last: int = END) -
         "SELECT state FROM turns WHERE view = ? AND number BETWEEN ? AND ? ORDER BY number",
         (session.sightings[0].id, first, last),
     )
-    return [_decode_turn(state) for (state,) in rows]
+    found = [_decode_turn(state) for (state,) in rows]
+    if found and found[-1].number == turn_count(session) and unrecorded_cancel(session):
+        found[-1].outcome, found[-1].ended = "cancelled", session.turn_ended
+    return found
 
 
 def turn_count(session: Session) -> int:
@@ -74,6 +77,11 @@ def turn_page(history: History, session: Session, number: int, before: int = END
     start = own[0].event.time if earlier else starts.get(number, 0.0)
     end = own[-1].event.time if own and before != END else starts.get(number + 1, float(END))
     beside = [placed for sighting in others for placed in _between(history, sighting, start, end)]
+    if before == END and number == turn_count(session) and (view := unrecorded_cancel(session)):
+        time = session.turn_ended or view.updated
+        ends: list[Event] = [CallEnded(session.id, time, call, "cancelled") for call in view.calls]
+        ends.append(TurnEnded(session.id, time, "cancelled"))
+        own += (Placed(event, lead.id, view.events + n, lead.source, -1) for n, event in enumerate(ends, 1))
     return Page(pair(interleave(own, beside)), earlier)
 
 

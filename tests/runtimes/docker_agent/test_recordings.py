@@ -191,3 +191,10 @@ def test_a_stream_that_begins_in_mid_session_shows_its_own_errors_and_doubles_no
     assert summary(read(late))[2] == EXPECTED["errors"][2][3:]
     assert summary(read(late, database("errors", tmp_path / "session.db"))) == EXPECTED["errors"]
     assert summary(read(late))[2] == EXPECTED["errors"][2][3:]
+
+
+def test_a_cancel_that_the_database_lacks_still_ends_the_turn_and_its_call(tmp_path):
+    found = read(*sources("subsession", "both", tmp_path))
+    assert (found.root.last_turn, found.root.counts.tool_cancels) == ("cancelled", 1)
+    last = [(item.kind, item.status) for item in found.items[found.root.id][-2:]]
+    assert last == [("call", "cancelled"), ("end", "cancelled")]
