@@ -102,9 +102,10 @@ def test_every_action_from_the_app(codex, model, tmux, project):
     model.script(
         Reply("Thinking.", gate=thinking), needs_approval("touch yes"), Fail(401, gate=refusing), Fail(401)
     )
+    codex.wait_until_idle(pane)
     codex.enter(pane, "Write the files")
     thinking.wait_until_reached()
-    app.wait_for("waiting for the model")
+    app.wait_for("› Write the files")  # an order is bound to the turn that is on screen
     app.press("s")
     app.wait_for("It is delivered once")
     app.type("Only the first")
