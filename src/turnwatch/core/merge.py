@@ -69,7 +69,9 @@ def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: f
         input_tokens=_most(view.input_tokens for view in views),
         output_tokens=_most(view.output_tokens for view in views),
         cost=_most(view.cost for view in views),
-        blind=tuple(fact for fact in lead.blind if all(fact in view.blind for view in current)),
+        blind=tuple(
+            fact for fact in lead.blind if fact not in status.sees and all(fact in v.blind for v in current)
+        ),
         compactions=merge_compactions([view.compactions for view in views]),
     )
     _merge_turn(session, views, current, status)

@@ -38,6 +38,7 @@ class Status(msgspec.Struct, frozen=True):
     title: str = ""
     cwd: str = ""
     context_limit: int | None = None
+    sees: tuple[str, ...] = ()  # what it shows that the session's sources are blind to
 
 
 class Sighting(msgspec.Struct):

@@ -259,6 +259,7 @@ def _both(one: Presence, other: Presence) -> Presence:
         told.title or rest.title,
         told.cwd or rest.cwd,
         told.context_limit or rest.context_limit,
+        told.sees + rest.sees,
     )
     controls: dict[Action, Control] = dict(one.controls)
     for action, control in other.controls.items():

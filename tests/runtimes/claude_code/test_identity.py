@@ -145,6 +145,13 @@ def test_the_registry_tells_of_dialogs(claudes, calls, reason, activity):
     assert (read().root.state, read().root.activity) == ("waiting", activity)
 
 
+def test_only_a_session_in_the_registry_is_not_blind_to_dialogs(claudes):
+    claudes.write("s1", "make")
+    assert "approvals" in read().root.blind
+    claudes.register(claudes.start(), "s1")
+    assert read().root.blind == ("retries", "compaction starts", "tool output")
+
+
 def test_a_sub_agent_lives_and_ends_with_its_parent(claudes):
     pid = claudes.start()
     claudes.write("s1", "delegate")

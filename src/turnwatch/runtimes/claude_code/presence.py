@@ -75,7 +75,9 @@ def _live(entry: Entry, process: ProcessId, session: Session | None, children: S
     request, asking = None, None
     if entry.status == "waiting":
         request, asking = _request(entry, since, _open_calls([session, *helpers] if session else helpers))
-    status = Status(True, _STATES.get(entry.status or ""), since, request, cwd=entry.cwd or "")
+    status = Status(
+        True, _STATES.get(entry.status or ""), since, request, cwd=entry.cwd or "", sees=("approvals",)
+    )
     controls = controls_for(entry, process, session, asking)
     presence = Presence(
         status, controls, _hint(entry, "cancel" in controls), entry.pid if entry.in_terminal else None

@@ -100,7 +100,7 @@ class _Line(msgspec.Struct):
     model_usage_since_last_result: dict[str, _ModelUsage] | None = None
 
 
-_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_line = msgspec.json.Decoder(_Line, strict=False).decode
 
 
 class StreamDecoder(Decoder):

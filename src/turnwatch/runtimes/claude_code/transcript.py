@@ -36,8 +36,8 @@ class _SubAgent(msgspec.Struct):
     toolUseId: str = ""
 
 
-_decode_common = msgspec.json.Decoder(CommonLine).decode
-_decode_line = msgspec.json.Decoder(Line).decode
+_decode_common = msgspec.json.Decoder(CommonLine, strict=False).decode
+_decode_line = msgspec.json.Decoder(Line, strict=False).decode
 
 
 class TranscriptDecoder(Decoder):
