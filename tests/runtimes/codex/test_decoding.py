@@ -162,3 +162,11 @@ def test_the_context_is_known_straight_after_a_compaction(reading):
     live = until(recorded("owner_paginated.appserver"), "contextCompaction", 2)
     session = reading(live, until(recorded("owner_paginated.rollout"), "ContextCompaction")).root
     assert (session.context_tokens, session.compactions[0].tokens_after) == (5637, 5637)
+
+
+@pytest.mark.parametrize(("exit_code", "failures", "cancels"), [(-1, 0, 1), (137, 0, 1), (3, 1, 0)])
+def test_a_command_killed_after_its_turn_is_no_failure(reading, exit_code, failures, cancels):
+    records = until(recorded("poll_and_review.rollout"), '"exit_code": 3')
+    records[-1]["payload"]["item"]["exit_code"] = exit_code
+    counts = reading(records).root.counts
+    assert (counts.tool_failures, counts.tool_cancels) == (failures, cancels)

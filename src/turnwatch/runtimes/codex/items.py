@@ -28,6 +28,7 @@ _OUTCOMES: dict[str | None, CallOutcome] = {
     "declined": "denied",
     "interrupted": "cancelled",
 }
+_KILLED = (-1, 137)  # which of the two Codex reports for a command that it kills is a race
 _SHELL_WRAPPER = re.compile(r"\S*sh -l?c ")
 
 
@@ -84,7 +85,7 @@ class Item(msgspec.Struct):
         outcome = "failed" if self.exit_code else _OUTCOMES.get(self.status, "ok")
         if self.status == "declined":
             return CallEnded(thread, time, call, "denied", code="tool.approval_denied")
-        if self.exit_code == -1 and after_its_turn:
+        if self.exit_code in _KILLED and after_its_turn:
             outcome = "cancelled"  # Codex stopped it, as it was asked to or because it quit
         problem = self.error.get("message") if isinstance(self.error, dict) else self.error
         result = self.result.get("content") if isinstance(self.result, dict) else None
