@@ -11,6 +11,7 @@ from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.watching import act, session_where
 from tests.support.commands import TURNWATCH, objects
 from tests.support.waiting import wait_for
+from turnwatch.channels.processes import identify
 
 pytestmark = needs_docker_agent
 OVERFLOW = Fail(400, "This model's maximum context length is 100000 tokens.", "context_length_exceeded")
@@ -22,9 +23,8 @@ def env(model, agent_env, project):
 
 
 def sleepers(tui):
-    return [
-        child for child in psutil.Process(tui.pane.pid).children(recursive=True) if child.name() == "sleep"
-    ]
+    family = psutil.Process(tui.pane.pid).children(recursive=True)
+    return [p for p in psutil.process_iter(["name"]) if p.info["name"] == "sleep" and p in family]
 
 
 def test_a_hung_turn_is_seen_and_cancelled_and_the_session_and_draft_live_on(model, tmux, env, project):
@@ -39,7 +39,7 @@ def test_a_hung_turn_is_seen_and_cancelled_and_the_session_and_draft_live_on(mod
 
     act("cancel", tui.session)
 
-    wait_for(lambda: not command.is_running() or command.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: identify(command.pid) is None)
     session_where(id=tui.id, state="idle", last_turn="cancelled")
     assert "my draft" in tui.pane.screen()
     tui.say("Still there?")
