@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint interop bridge
+.PHONY: demo test lint interop bridge wheel bench fuzz docs
 
 demo: .venv/installed
 	$(BIN)/turnwatch demo
@@ -25,6 +25,18 @@ bridge:
 	cd bridges/rust && cargo build --quiet --all-features --examples
 	cd bridges/rust && cargo test --quiet --all-features
 	cd bridges/rust && cargo clippy --quiet --all-features --all-targets -- --deny warnings
+
+wheel: .venv/installed-dev
+	scripts/check_wheel
+
+bench: .venv/installed-dev
+	$(BIN)/python -m bench $(ONLY)
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m bench.fuzz 600
+
+docs: .venv/installed
+	$(BIN)/python scripts/error_codes.py > docs/errors.md
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

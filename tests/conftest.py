@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-KEPT_VARIABLES = ("PATH", "PYTEST_", "TURNWATCH_INTEROP", "CI")
+KEPT_VARIABLES = ("PATH", "PYTEST_", "TURNWATCH_INTEROP", "INSTALLED_TURNWATCH", "CI")
 
 
 def _isolate(home):

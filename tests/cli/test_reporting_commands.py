@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -145,6 +146,7 @@ def test_each_unreadable_source_gets_one_line_and_the_rest_is_read(home):
     assert all(cause in told[name] for name, cause in causes.items()), told
 
 
+@pytest.mark.skipif(os.geteuid() == 0 and not shutil.which("setpriv"), reason="root can read any folder")
 def test_a_folder_without_permission_is_named(home):
     (home / "shut").mkdir(mode=0)
     drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []

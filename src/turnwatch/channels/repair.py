@@ -57,7 +57,7 @@ def _objects(text: str) -> tuple[list[Any], bool]:
 
 
 def _run_of_objects(text: str, start: int) -> tuple[list[Any], int]:
-    found = []
+    found: list[Any] = []
     while text.startswith("{", start) and len(found) < MOST_IN_A_LINE:
         try:
             value, start = _PARSER.raw_decode(text, start)

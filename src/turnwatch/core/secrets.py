@@ -1,64 +1,76 @@
 """Masking common shapes of keys and tokens.
 
-No pattern consumes a quote or half an escape, so JSON text can be masked whole and stays valid.
+No pattern consumes a quote or half an escape, so JSON text can be masked whole and stays valid. Everything
+that is stored passes through here, and a pattern searches thirty times slower than `bytes.find`. So `find`
+picks the few places worth a look, and patterns are tried only there.
 """
 
 import functools
 import re
+from collections.abc import Iterator
 
 MASK = b"[masked]"
 
-_START = rb"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
-_ASSIGNED = rb"""\\*["']?\s?[:=]\s?\\*["']?"""
-_VALUE = _ASSIGNED + rb"((?=[0-9_+/=.-]*[A-Za-z])[A-Za-z0-9_+/=.~@!#%^&*-]{8,})"
+_WORD = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
+_WORDS_AS_X = bytes(ord("x" if byte in _WORD else " ") for byte in range(256))
+_LONG_WORD = b"x" * 16
 
-# Lower-case text to look for, and a pattern that is tried only there. Its one group is the secret.
-# Finding plain text is some thirty times faster than searching with a pattern.
-_RULES = {
-    b"sk-": _START + rb"(sk-[A-Za-z0-9_-]{16,})",
-    b"k_live_": rb"(?<=[sr])k_live_([A-Za-z0-9]{16,})",
-    b"xox": _START + rb"(xox[a-z]-[A-Za-z0-9-]{10,})",
-    b"akia": _START + rb"(AKIA[A-Z0-9]{16})",
-    b"aiza": _START + rb"(AIza[A-Za-z0-9_-]{30,})",
-    b"glpat-": rb"(glpat-[A-Za-z0-9_-]{20,})",
-    b"hf_": _START + rb"(hf_[A-Za-z0-9]{30,})",
-    b"npm_": _START + rb"(npm_[A-Za-z0-9]{30,})",
-    b"eyj": _START + rb"(eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]*)",
-    b"gh": _START + rb"(gh[posur]_[A-Za-z0-9]{20,})",
-    b"github_pat_": rb"(github_pat_[A-Za-z0-9_]{20,})",
-    b"bearer ": rb"(?i)bearer ([A-Za-z0-9_+/=.~-]{16,})",
-    b"authorization": rb"(?i)authorization" + _ASSIGNED + rb"basic ([A-Za-z0-9+/=]{8,})",
-    b"://": rb"""://[^\s:/@"\\]{0,100}:([^\s/@"\\]{1,200})@""",
-    b"private key-----": rb"PRIVATE KEY-----((?:[A-Za-z0-9+/=\r\n]|\\+[nr]){16,}+)",
+# Known by how they begin. Each starts with a long word, perhaps after an escape such as \n.
+_KEYS = rb"""(?x) (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) ) (
+      sk-[\w-]{16,} | [sr]k_live_\w{16,} | xox[a-z]-[\w-]{11,} | AKIA[A-Z0-9]{16} | AIza[\w-]{30,}
+    | glpat-[\w-]{20,} | (?:hf|npm)_[A-Za-z0-9]{30,} | (?:gh[posur]|github_pat)_\w{20,}
+    | eyJ[\w-]{13,}\.[\w-]{8,}\.[\w-]* )"""
+_KEY_STARTS = (b"sk", b"rk", b"xo", b"AK", b"AI", b"gl", b"hf", b"np", b"gh", b"gi", b"ey")
+
+_SEPARATORS_AS_COLON = bytes(ord(":") if byte in b"=\"'\\ -" else byte for byte in range(256)).lower()
+_ASSIGNED = rb"""\\*["']?\s?[:=]\s?\\*["']?"""
+_VALUE = _ASSIGNED + rb"((?=[0-9_+/=.-]*[A-Za-z])[\w+/=.~@!#%^&*-]{8,})"
+
+# Known by what stands before them: text to find, and the pattern to try there. Its one group is the secret.
+_LABELS = {
+    b"token:": rb"(?i)token" + _VALUE,
+    b"secret:": rb"(?i)secret" + _VALUE,
     b"passw": rb"(?i)passw(?:or)?d" + _VALUE,
-    b"secret": rb"(?i)secret(?:[_-]?key)?" + _VALUE,
-    b"access": rb"(?i)access[_-]?key" + _VALUE,
-    b"api": rb"(?i)api[_-]?key" + _VALUE,
-    b"token": rb"(?i)token" + _VALUE,
-}
+    b"key:": rb"(?i)(?:(?<=api)|(?<=api[_-])|(?<=access|secret)|(?<=access[_-]|secret[_-]))key" + _VALUE
+    + rb"|(?<=PRIVATE )KEY-----((?:[A-Za-z0-9+/=\r\n]|\\+[nr]){16,}+)",
+    b"bearer:": rb"(?i)bearer ([\w+/=.~-]{16,})",
+    b"ization:": rb"(?i)ization" + _ASSIGNED + rb"basic ([A-Za-z0-9+/=]{8,})",
+    b"://": rb"""://[^\s:/@"\\]{0,100}:([^\s/@"\\]{1,200})@""",
+}  # fmt: skip
 
 _compiled = functools.cache(re.compile)
 
 
+def _keys(data: bytes) -> Iterator[tuple[int, int]]:
+    find = data.translate(_WORDS_AS_X).find
+    at = find(_LONG_WORD)
+    while at >= 0:
+        start = at + (data[at - 1 : at] == b"\\")
+        if data.startswith(_KEY_STARTS, start) and (found := _compiled(_KEYS).match(data, start)):
+            yield found.span(1)
+        end = find(b" ", at + len(_LONG_WORD))
+        at = find(_LONG_WORD, end) if end >= 0 else -1
+
+
+def _labelled(data: bytes) -> Iterator[tuple[int, int]]:
+    find = data.translate(_SEPARATORS_AS_COLON).find
+    for label, pattern in _LABELS.items():
+        at = find(label)
+        while at >= 0:
+            if found := _compiled(pattern).match(data, at):
+                yield found.span(found.lastindex or 0)
+            at = find(label, found.end() if found else at + 1)
+
+
 def mask_bytes(data: bytes) -> bytes:
-    find = data.lower().find
-    secrets = []
-    for needle, pattern in _RULES.items():
-        at = find(needle)
-        if at >= 0:
-            match = _compiled(pattern).match
-            while at >= 0:
-                if found := match(data, at):
-                    secrets.append(found.span(1))
-                at = find(needle, found.end() if found else at + 1)
-    if not secrets:
-        return data
-    kept, end = [], 0
-    for start, stop in sorted(secrets):
+    """The very same object, if it holds no secret."""
+    kept: list[bytes] = []
+    end = 0
+    for start, stop in sorted((*_keys(data), *_labelled(data))):
         if start >= end:
             kept += (data[end:start], MASK)
         end = max(end, stop)
-    return b"".join((*kept, data[end:]))
+    return b"".join((*kept, data[end:])) if kept else data
 
 
 def mask(text: str) -> str:

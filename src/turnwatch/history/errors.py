@@ -1,7 +1,6 @@
 """Searching past errors."""
 
 import copy
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -41,7 +40,9 @@ class StoredError(NamedTuple):
     @property
     def id(self) -> str:
         """The same in every history that holds this error."""
-        return hashlib.sha256("\0".join((*self.session_key, self.key)).encode()).hexdigest()[:16]
+        from hashlib import sha256
+
+        return sha256("\0".join((*self.session_key, self.key)).encode()).hexdigest()[:16]
 
 
 class Group(NamedTuple):

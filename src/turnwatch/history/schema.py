@@ -60,10 +60,8 @@ CREATE TABLE error_places (
 );
 CREATE INDEX error_places_by_error ON error_places (error);
 
+-- The writer adds new errors to this index.
 CREATE VIRTUAL TABLE error_words USING fts5 (message, content = errors, content_rowid = id, columnsize = 0);
-CREATE TRIGGER error_added AFTER INSERT ON errors BEGIN
-    INSERT INTO error_words (rowid, message) VALUES (new.id, new.message);
-END;
 CREATE TRIGGER error_removed AFTER DELETE ON errors BEGIN
     INSERT INTO error_words (error_words, rowid, message) VALUES ('delete', old.id, old.message);
 END;

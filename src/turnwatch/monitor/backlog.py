@@ -63,7 +63,7 @@ class Backlog:
         count = min(max(spare_cores(), background), len(sources))
         for index in range(count):
             try:
-                self._workers.append(Worker(self._history.path, sources[index::count], background))
+                self._workers.append(Worker(self._history, sources[index::count], background))
             except OSError:  # no process or no disk: this one does the work
                 self._own += sources[index::count]
 

@@ -6,10 +6,9 @@ it read, and the monitor goes over the backlog again afterwards, which also show
 
 import gc
 import os
-import pickle
 import signal
-import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,62 +25,93 @@ def spare_cores() -> int:
 
 
 class Worker:
-    def __init__(self, history: Path, sources: Sequence[Tracked], background: bool) -> None:
-        import tempfile
+    """Writes a byte to a pipe for each source that it is done with."""
 
+    def __init__(self, history: History, sources: Sequence[Tracked], background: bool) -> None:
         self._sources = sources
         self._done = 0
-        jobs = [(tracked.reader, tracked.format.name if tracked.format else "") for tracked in sources]
-        with tempfile.TemporaryFile(
-            dir=history.parent
-        ) as orders:  # a pipe would block until the worker is up
-            pickle.dump((history, jobs, background, os.getpid()), orders)
-            orders.seek(0)
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "turnwatch.monitor.indexer"],
-                stdin=orders,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-        assert self._process.stdout is not None
-        self._progress = self._process.stdout
-        os.set_blocking(self._progress.fileno(), False)
         self.finished = False
+        self._progress, theirs = os.pipe()
+        try:
+            # A fork saves a second start-up, but is safe only with no other thread.
+            alone = sys.platform == "linux" and threading.active_count() == 1 and not background
+            self._pid = _fork(history, sources, theirs) if alone else _spawn(history.path, sources, theirs)
+        finally:
+            os.close(theirs)
+        os.set_blocking(self._progress, False)
+        if background:
+            os.setpriority(os.PRIO_PROCESS, self._pid, max(os.nice(0), 10))
 
     def newly_done(self) -> Sequence[Tracked]:
         """If the worker has ended, for whatever reason, that is all the rest."""
         start = self._done
-        self.finished = self._process.poll() is not None
-        self._done = len(self._sources) if self.finished else start + len(self._progress.read() or b"")
-        if self.finished:
-            self._progress.close()
-        return self._sources[start : self._done]
+        if not self.finished:
+            try:
+                report = os.read(self._progress, 1 << 16)
+            except BlockingIOError:
+                return ()
+            self._done += len(report)
+            if not report:
+                self.stop()
+        return self._sources[start:] if self.finished else self._sources[start : self._done]
 
     def stop(self) -> None:
-        self._process.kill()  # safe at any moment: what it has saved is whole
-        self._process.wait()
-        self._progress.close()
+        if not self.finished:
+            self.finished = True
+            os.kill(self._pid, signal.SIGKILL)  # safe at any moment: what it has saved is whole
+            os.waitpid(self._pid, 0)
+            os.close(self._progress)
 
 
-def _work() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    path, jobs, background, parent = pickle.load(sys.stdin.buffer)
-    if background:
-        os.nice(10)
+def _fork(history: History, sources: Sequence[Tracked], progress: int) -> int:
+    history.close()  # an open SQLite connection must not cross a fork
+    parent = os.getpid()
+    if pid := os.fork():
+        return pid
+    try:
+        _work(history.path, sources, progress, parent)
+    finally:
+        os._exit(0)  # if it failed, the monitor meets the same fault in that source, and reports it
+
+
+def _spawn(history: Path, sources: Sequence[Tracked], progress: int) -> int:
+    import pickle
+    import tempfile
+
+    jobs = [(tracked.reader, tracked.format.name if tracked.format else "") for tracked in sources]
+    with tempfile.TemporaryFile(dir=history.parent) as orders:  # a pipe would block until the worker is up
+        pickle.dump((history, jobs, os.getpid()), orders)
+        orders.seek(0)
+        descriptors = [
+            (os.POSIX_SPAWN_DUP2, orders.fileno(), 0),
+            (os.POSIX_SPAWN_DUP2, progress, 1),
+            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),  # the terminal is the app's
+        ]
+        command = [sys.executable, "-P", "-m", "turnwatch.monitor.indexer"]
+        return os.posix_spawn(sys.executable, command, os.environ, file_actions=descriptors)
+
+
+def _work(path: Path, sources: Sequence[Tracked], progress: int, parent: int) -> None:
+    gc.freeze()
     history = History(path)
     reading = Reading(history)
-    sources = [Tracked(reader, registry.formats().get(format)) for reader, format in jobs]
     for tracked in sources:
         reading.add(tracked)
-    gc.freeze()
     done = 0
     while reading and not history.in_memory and os.getppid() == parent:
         reading.run()
         before = done
         while done < len(sources) and (sources[done].signature is not None or sources[done].pause):
             done += 1
-        os.write(1, b"." * (done - before))
+        os.write(progress, b"." * (done - before))
+
+
+def _main() -> None:
+    import pickle
+
+    path, jobs, parent = pickle.load(sys.stdin.buffer)
+    _work(path, [Tracked(reader, registry.formats().get(format)) for reader, format in jobs], 1, parent)
 
 
 if __name__ == "__main__":
-    _work()
+    _main()

@@ -1,0 +1,50 @@
+"""`python -m bench [NAME...]` prints the table. BENCH_DIR keeps the 3 GB of corpora between runs."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import indexing, screen
+from bench.measuring import environment
+
+
+def fleet(scratch):
+    subprocess.run(
+        [sys.executable, "-m", "bench.fleet"], env=environment(screen.fresh(scratch, "fleet")), check=True
+    )
+
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        indexing.small,
+        indexing.peers,
+        indexing.large,
+        screen.launch,
+        screen.latency,
+        screen.keys_while_indexing,
+        screen.idle,
+        screen.long_session,
+        screen.many_errors,
+        screen.memory,
+        fleet,
+    )
+}
+
+
+def main(names):
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"no benchmark {', '.join(unknown)}: there are {', '.join(BENCHMARKS)}")
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n"
+    )
+    print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory(prefix="turnwatch-bench-") as temporary:
+        for name in names or BENCHMARKS:
+            BENCHMARKS[name](Path(os.environ.get("BENCH_DIR") or temporary))
+
+
+main(sys.argv[1:])

@@ -1,0 +1,51 @@
+"""What needs files beside the code. `make wheel` runs this on real installs, through INSTALLED_TURNWATCH."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.reading import RECORDINGS
+from tests.support.terminal import Tmux
+
+COMMAND = os.environ.get("INSTALLED_TURNWATCH", "turnwatch")
+
+
+def run(*arguments):
+    return subprocess.run(
+        [COMMAND, *arguments], stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True
+    )
+
+
+def test_the_demo_prints_its_table():
+    assert "hung_tool" in run("demo").stdout
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+def test_a_recording_is_watched_in_every_theme(home):
+    recording = shutil.copy(RECORDINGS / "codex/error_401.rollout.jsonl", home)
+    themes = [path.stem for path in (Path(__file__).parent.parent / "themes").iterdir()]
+    with Tmux() as tmux:
+        panes = [
+            tmux.start([COMMAND, recording, "--theme", name], env=dict(os.environ), cwd=home)
+            for name in themes
+        ]
+        for pane in panes:
+            pane.wait_for("llm.auth")
+            pane.press("q")
+        assert [pane.wait_for_exit() for pane in panes] == [0, 0, 0, 0]
+
+
+def test_the_hooks_and_the_extension_are_included(home):
+    run("install", "pi", "--yes")
+    assert "session_start" in (home / ".pi/agent/extensions/turnwatch.js").read_text()
+    run("install", "claude-code", "--yes")
+    hook = json.loads((home / ".claude/settings.json").read_text())["hooks"]["PreCompact"][0]["hooks"][0][
+        "command"
+    ]
+    payload = json.dumps({"hook_event_name": "PreCompact", "session_id": "abc", "trigger": "manual"})
+    subprocess.run(hook, shell=True, input=payload, text=True, check=True)
+    assert json.loads(run("sessions", "--json").stdout)["id"] == "abc"
