@@ -157,3 +157,8 @@ def test_time_is_split_with_nothing_counted_twice():
         "waiting to retry": 5,
         "model": 45,
     }
+
+
+def test_a_call_that_outlives_its_turn_is_not_shown_as_running_for_ever():
+    items = pair(Placed(event, 1, 0, "", 0) for event in [CALL, at(2, ev.TurnEnded)])
+    assert [item.status for item in items] == ["outlived", "completed"]

@@ -124,6 +124,8 @@ class _Pairing:
                 for item in self._open.values():
                     if item.status == "waiting":
                         item.status, item.ended = "unanswered", event.time
+                    elif item.status == "running":  # such as a dev server; any end is told in a later turn
+                        item.status = "outlived"
                 self._add(placed, "end", event.outcome, "", "")
 
     def _take_back_end(self) -> None:
