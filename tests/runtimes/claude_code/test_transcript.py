@@ -168,3 +168,9 @@ def test_bad_text_in_an_output_loses_nothing(home, damage):
     assert damage in damaged
     (home / "damaged.jsonl").write_bytes(damaged)
     assert read(home / "damaged.jsonl").root.counts == read(path).root.counts
+
+
+def test_counts_that_a_proxy_spelled_otherwise_are_read(reading):
+    usage = {"input_tokens": "100", "output_tokens": 40.0}
+    session = reading(user("Go"), assistant(text("Hi"), usage=usage)).root
+    assert (session.input_tokens, session.output_tokens) == (100, 40)

@@ -12,8 +12,14 @@ from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import FileChange, Refused
 from turnwatch.runtimes.claude_code.registry import config_folder
 
-# Event -> its timeout in seconds. None fires for each tool call, so an agent's work is not slowed.
-EVENTS = {"PreCompact": 5, "PostCompact": 5, "Stop": 5, "StopFailure": 5, "PermissionRequest": 86400}
+# None fires for each tool call, and Claude Code does not wait for the one that fires on each turn.
+EVENTS: dict[str, dict[str, object]] = {
+    "PreCompact": {"timeout": 5},
+    "PostCompact": {"timeout": 5},
+    "Stop": {"timeout": 5, "async": True},
+    "StopFailure": {"timeout": 5},
+    "PermissionRequest": {"timeout": 86400},  # it runs beside the dialog, for as long as that is open
+}
 _OURS = "turnwatch/runtimes/claude_code/hook.py"
 
 
@@ -35,7 +41,7 @@ class Hooks:
         return _plan({})
 
 
-def _plan(events: dict[str, int]) -> Sequence[FileChange]:
+def _plan(events: dict[str, dict[str, object]]) -> Sequence[FileChange]:
     path = settings_path()
     try:
         text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
@@ -50,11 +56,7 @@ def _plan(events: dict[str, int]) -> Sequence[FileChange]:
         groups = before.get(event, [])
         if not isinstance(groups, list):
             continue
-        wanted = (
-            [{"type": "command", "command": hook_command(), "timeout": events[event]}]
-            if event in events
-            else []
-        )
+        wanted = [{"type": "command", "command": hook_command(), **events[event]}] if event in events else []
         if [hook for group in groups for hook in _ours(group)] != wanted:
             hooks[event] = [*_without_ours(groups), *([{"hooks": wanted}] if wanted else [])]
             if not hooks[event]:
