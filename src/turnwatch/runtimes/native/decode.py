@@ -1,7 +1,7 @@
 """Reading the native protocol: a header, then events as they are."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from turnwatch.core.events import Agent, Event, Failure, Prompt, Role, SessionIn
 from turnwatch.runtimes.api import Decoder, Format, Unreadable
 
 VERSION = 1
+IN_MILLISECONDS = 1e11  # as seconds, this is past the year 5000
 MOST_INTRODUCED = 64  # introducing a session again is harmless
 RESTARTED = "The agent's process ended during this turn, and another took the session over"
 
@@ -29,10 +30,6 @@ class Header(msgspec.Struct, tag="turnwatch", tag_field="type", omit_defaults=Tr
     warnings: dict[str, str] = {}
 
 
-class _Kind(msgspec.Struct):
-    type: str
-
-
 _decode_line = msgspec.json.Decoder(Event | Header).decode
 _KNOWN_TYPES = {kind.__struct_config__.tag for kind in get_args(Event | Header)}
 _TURN_EDGES = (TurnStarted, Prompt, TurnEnded)
@@ -48,9 +45,11 @@ class NativeDecoder(Decoder):
         try:
             line: Event | Header = _decode_line(record)
         except msgspec.ValidationError:
-            if msgspec.json.decode(record, type=_Kind).type in _KNOWN_TYPES:
-                raise
-            return ()
+            if (loose := self._loosely(record)) is None:
+                return ()
+            line = loose
+        if line.time > IN_MILLISECONDS:
+            line = replace(line, time=line.time / 1000)
         if isinstance(line, Header):
             if line.version > VERSION:
                 raise Unreadable(f"it speaks protocol version {line.version}: upgrade turnwatch to read it")
@@ -76,6 +75,21 @@ class NativeDecoder(Decoder):
         if line.session in self.introduced:
             return (line,)
         return (self._introduce(SessionInfo(line.session, line.time)), line)
+
+    def _loosely(self, record: bytes) -> Event | Header | None:
+        """As other languages write it: null for what is absent, or a number as text. None for an unknown type."""
+        fields = msgspec.json.decode(record, type=dict[str, Any])
+        kind = msgspec.convert(fields.get("type"), str)
+        if kind not in _KNOWN_TYPES:
+            return None
+        given = {key: value for key, value in fields.items() if value is not None}
+        try:
+            line: Event | Header = msgspec.convert(given, Event | Header, strict=False)
+        except msgspec.ValidationError as error:
+            if kind == "turnwatch" and not self.introduced and self.header == Header(VERSION):
+                raise Unreadable(f"its header is wrong: {error}") from error
+            raise
+        return line
 
     def end_interrupted(self, session: str, time: float) -> Sequence[Event]:
         """A turn that a dead process left open would look alive again with the new one."""
