@@ -1,10 +1,12 @@
 """`turnwatch forward` and `turnwatch nats://`, through a real nats-server."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -170,6 +172,20 @@ def test_a_silent_forwarder_is_unknown_and_refuses_what_waited_for_it(broker, ne
         assert asyncio.run(send_while_suspended()).detail == "it arrived too late, so nothing was done"
         session = shown(monitor, "s", state="working", turn=turn)
         assert act(monitor, order_for("cancel", session)).outcome == "confirmed"
+
+
+def test_three_clocks_that_differ_change_nothing(home, new_host):
+    host, watcher = new_host("far"), new_host("watcher")
+    for name, ago in (("fresh", 0), ("silent", 900)):
+        host.write(name, PROMPT | {"time": time.time() - 3600 - ago})
+    with Nats(home / "nats", "authorization { token: hunter2 }") as server:
+        command = [host.with_clock(-3600), "forward", server.url]
+        forwarder = host.start(*command, env={"NATS_TOKEN": "hunter2"}, stderr=subprocess.PIPE, text=True)
+        assert "forwarding to" in forwarder.stderr.readline()
+        command = [watcher.with_clock(7200), "sessions", "--json", server.url.replace("//", "//hunter2@")]
+        lines = subprocess.check_output(command, env=watcher.env).splitlines()
+    found = {s["id"]: (s["state"], [f["kind"] for f in s["findings"]]) for s in map(json.loads, lines)}
+    assert found == {"fresh": ("working", []), "silent": ("working", ["silent_model"])}
 
 
 def test_an_incompatible_forwarder_is_named_and_stops_no_other(broker, new_host):

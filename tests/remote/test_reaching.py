@@ -54,6 +54,11 @@ def test_a_command_names_the_lost_host_shows_the_others_and_fails(far):
     assert done.stderr.startswith("turnwatch: via:build-box-") and done.stderr.count("\n") == 1
 
 
+def test_tail_fails_if_it_reaches_no_host():
+    done = turnwatch("tail", "--via", "false build-box")
+    assert done.returncode == 2 and "build-box" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("url", "host", "words"),
     [

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 import time
 
 import psutil
@@ -15,6 +14,7 @@ from tests.support.reading import RECORDINGS
 from tests.support.waiting import wait_for
 from turnwatch.history.timeline import turn_items
 from turnwatch.monitor.bodies import bodies
+from turnwatch.monitor.engine import Monitor
 from turnwatch.monitor.tailing import Tail
 from turnwatch.runtimes.remote import wire
 
@@ -97,6 +97,22 @@ def test_a_lost_link_is_unknown_and_resumes_exactly(far, home, monkeypatch, faul
     assert not relays()
 
 
+def test_a_command_takes_the_link_over_from_a_monitor_that_quits_meanwhile(far, monkeypatch):
+    far.write("s", PROMPT)
+    with Monitor([far.source]) as holder:
+        holder.catch_up()
+        with Monitor([far.source]) as command:
+            (feed,), read = command.intake.finder.feeds.values(), command.intake.catch_up
+
+            def read_and_lose_the_holder(*arguments):
+                read(*arguments)
+                holder.close()
+                wait_for(lambda: not feed.following)
+
+            monkeypatch.setattr(command.intake, "catch_up", read_and_lose_the_holder)
+            assert [session.state for session in command.catch_up().sessions] == ["working"]
+
+
 def test_a_rewritten_session_neither_doubles_nor_loses_errors(far, home):
     path = far.write("s", PROMPT, *failing_calls([1, 2]))
     with watching(far.source) as monitor:
@@ -135,18 +151,10 @@ def test_hosts_that_watch_each_other_make_no_loop_and_are_kept_apart(far, home):
 
 
 @pytest.mark.parametrize("ahead", [3600, -3600])
-def test_a_wrong_clock_on_the_host_changes_nothing(far, home, ahead):
-    program = home / "bin/turnwatch"
-    program.parent.mkdir()
-    program.write_text(
-        f"#!{sys.executable}\nimport time\nreal = time.time\ntime.time = lambda: real() + {ahead}\n"
-        "from turnwatch.cli import main\nmain()"
-    )
-    program.chmod(0o700)
-    header = {"type": "turnwatch", "version": 1}
+def test_a_wrong_clock_on_the_host_changes_nothing(far, ahead):
+    program = far.with_clock(ahead)
     for name, ago in (("fresh", 0), ("silent", 900)):
-        prompt = PROMPT | {"time": time.time() + ahead - ago}
-        (far.spool / f"{name}.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(prompt)}\n")
+        far.write(name, PROMPT | {"time": time.time() + ahead - ago})
     found = objects("sessions", "--via", f"{far.via} PATH={program.parent}:{os.environ['PATH']}")
     assert {s["id"]: [f["kind"] for f in s["findings"]] for s in found} == {
         "fresh": [],

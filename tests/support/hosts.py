@@ -56,6 +56,17 @@ class Host:
         path.parent.mkdir(parents=True)
         path.write_text(text)
 
+    def with_clock(self, ahead):
+        """A turnwatch whose clock is wrong."""
+        program = self.home / "bin/turnwatch"
+        program.parent.mkdir()
+        program.write_text(
+            f"#!{sys.executable}\nimport time\nreal = time.time\ntime.time = lambda: real() + {ahead}\n"
+            "from turnwatch.cli import main\nmain()"
+        )
+        program.chmod(0o700)
+        return program
+
     def start(self, *command, env=None, **options):
         process = subprocess.Popen(list(map(str, command)), env=self.env | (env or {}), **options)
         self._processes.append(process)

@@ -50,7 +50,7 @@ def _follow(monitor: "Monitor", as_json: bool) -> Iterator[None]:
     snapshot = monitor.catch_up(drain_pipes=False)
     if monitor.scope is None:
         events.skip_the_past()
-    elif monitor.has_nothing_to_read():
+    elif (monitor.has_nothing_to_read() and not monitor.snapshot.sessions) or _reaches_none(monitor):
         for problem in snapshot.problems:
             warn(f"{problem.source}: {problem.cause}")
         return
@@ -71,6 +71,14 @@ def _follow(monitor: "Monitor", as_json: bool) -> Iterator[None]:
         if ended:
             return
         monitor.wait_for_change(snapshot.version, 2)
+
+
+def _reaches_none(monitor: "Monitor") -> bool:
+    """If only servers and hosts were given. One that is lost later is waited for."""
+    from turnwatch.monitor.given import is_address
+
+    failing = {problem.source for problem in monitor.snapshot.problems}
+    return all(is_address(source) and source in failing for source in monitor.searched())
 
 
 def _print_event(key: "SessionKey", event: "Event", as_json: bool) -> None:

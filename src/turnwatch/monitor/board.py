@@ -39,6 +39,8 @@ class Board:
         self._sightings: dict[SessionKey, list[Sighting]] = {}
         self._merged: dict[SessionKey, Session] = {}
         self._stale: set[SessionKey] = set()
+        # Between ticks, a session without sub-agents is diagnosed again only if it or its controls change.
+        self._diagnosed: dict[SessionKey, tuple[Session, tuple[Action, ...], list[Session]]] = {}
         self._marks: dict[tuple[SessionKey, str], operator.Mark] = {}
         self.revision = 0
         self._first_look = 0.0
@@ -66,6 +68,7 @@ class Board:
 
     def load_marks(self, now: float) -> None:
         self._marks = operator.marks(self._history, now - RECENT)
+        self._diagnosed.clear()
 
     def load(self, keys: Iterable[SessionKey]) -> None:
         for key in keys:
@@ -96,6 +99,7 @@ class Board:
 
     def refresh_all(self, now: float) -> None:
         """Time has passed, or a link has changed. Sessions that have grown old leave."""
+        self._diagnosed.clear()
         horizon = self._horizon(now)
         parents = {session.parent_key for session in self._merged.values() if session.updated >= horizon}
         for key, session in list(self._merged.items()):
@@ -107,7 +111,7 @@ class Board:
             ):
                 self._drop(key)
             elif (
-                session.state in BUSY
+                (session.state in BUSY and session.updated < now - RECENT)
                 or any(s.linked != self._is_linked(s.source) for s in session.sightings)
                 or (session.state == "unknown" and session.updated >= now - RECENT)
             ):
@@ -175,6 +179,8 @@ class Board:
 
         def family(session: Session, depth: int) -> list[Session]:
             placed.add(session.key)
+            if session.key not in children:
+                return self._alone(session, clock)
             below = [s for s in children.get(session.key, ()) if s.key not in placed and depth < DEEPEST]
             families = sorted((family(child, depth + 1) for child in below), key=_order)
             head = self._complete(session, [members[0] for members in families], clock)
@@ -185,6 +191,13 @@ class Board:
             family(session, 0) for session in list(self._merged.values()) if session.key not in placed
         )
         return [member for members in sorted(families, key=_order) for member in members]
+
+    def _alone(self, merged: Session, clock: Clock) -> list[Session]:
+        controls = tuple(self.presence.get(merged.key, NOWHERE).controls)
+        known = self._diagnosed.get(merged.key)
+        if known is None or known[0] is not merged or known[1] != controls:
+            known = self._diagnosed[merged.key] = (merged, controls, [self._complete(merged, (), clock)])
+        return known[2]
 
     def _complete(self, merged: Session, children: Sequence[Session], clock: Clock) -> Session:
         session = replace(merged)
@@ -226,7 +239,9 @@ class Board:
 
 def _order(family: Sequence[Session]) -> tuple[int, float, SessionKey]:
     head = family[0]
-    need = min([head.need, *(member.need for member in family[1:] if member.state == "waiting")])
+    need = head.need
+    if len(family) > 1:
+        need = min([need, *(member.need for member in family[1:] if member.state == "waiting")])
     # By the turn's start, not the last event, so that busy rows do not keep changing places.
     return need, -(head.turn_started or head.updated), head.key
 

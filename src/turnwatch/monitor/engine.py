@@ -28,6 +28,7 @@ TICK = 2.0
 POLL_UNWATCHED = 0.25
 LIVE_SLICE = 0.025
 CLOCK_JUMP = 20.0
+MOST_HANDOVERS = 5
 
 T = TypeVar("T")
 
@@ -64,6 +65,7 @@ class Monitor:
         self.intake = Intake(self.history, sources, self.config.sources, discover=local or not sources)
         self.snapshot = Snapshot()
         self.on_change: Callable[[], object] | None = None  # called from the engine's thread: be quick
+        self.pace = 0.0  # the least time between looks: a longer one costs less under a stream of events
         self._board = Board(
             self.history,
             self.scope,
@@ -110,9 +112,14 @@ class Monitor:
         """Reads everything that the sources hold now."""
         with self._lock:
             self._guarded(lambda: self.intake.find(background=False))
-            self._guarded(lambda: self.intake.catch_up(progress, drain_pipes))
-            self._guarded(self._open_board)
-            self._guarded(lambda: self._pass(ask=True))
+            for _ in range(MOST_HANDOVERS):
+                self._guarded(lambda: self.intake.catch_up(progress, drain_pipes))
+                self._guarded(self._open_board)
+                self._guarded(lambda: self._pass(ask=True))
+                # A stream is down for no cause while it passes to this monitor from one that has just quit.
+                feeds = zip(self.intake.finder.feeds.values(), self._links, strict=False)
+                if all(up or feed.ends or feed.problem() for feed, up in feeds):
+                    break
         return self.snapshot
 
     def start(self) -> None:
@@ -137,7 +144,8 @@ class Monitor:
     def _run(self) -> None:
         next_tick = 0.0
         while not self.closing.is_set():
-            tick = time.monotonic() >= next_tick
+            began = time.monotonic()
+            tick = began >= next_tick
             try:
                 with self._lock:
                     busy = self._guarded(partial(self._turn_of_the_loop, tick))
@@ -156,6 +164,7 @@ class Monitor:
             else:
                 quick = self.intake.unwatched or self.intake.backlog.behind
                 self.intake.woken.wait(POLL_UNWATCHED if quick else next_tick - time.monotonic())
+                self.closing.wait(began + self.pace - time.monotonic())
         self.history.close()
 
     def _turn_of_the_loop(self, tick: bool) -> bool:
@@ -223,9 +232,13 @@ class Monitor:
             except sqlite3.DatabaseError as error:
                 if is_busy(error) and self._thread:
                     raise
-                self.history.recover(error)
-                self.intake.start_over(background=self._thread is not None)
-                self._board.open(time.time())
+                self.recover(error)
+
+    def recover(self, error: sqlite3.DatabaseError) -> None:
+        with self._lock:
+            self.history.recover(error)
+            self.intake.start_over(background=self._thread is not None)
+            self._board.open(time.time())
 
     # For the screen and the commands
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from zlib import crc32
 
@@ -17,6 +17,7 @@ from nats.js.api import Header, StreamConfig
 from nats.js.errors import NotFoundError
 
 from turnwatch.monitor.engine import Monitor
+from turnwatch.monitor.finder import Problem
 from turnwatch.monitor.relay.desk import Desk, not_understood
 from turnwatch.monitor.relay.outbox import SIGNS_OF_LIFE_EVERY, Outbox, Packet
 from turnwatch.runtimes.remote import broker as names
@@ -25,6 +26,7 @@ from turnwatch.runtimes.remote.broker import Beat, Broker
 
 DAY = 24 * 3600
 LONGEST_PAUSE = 5.0
+PACE = 0.1  # a busy host sends ten messages a second, and not one for each event
 STREAMS = (
     StreamConfig(names.EVENTS_STREAM, subjects=[names.EVENTS + ">"], max_age=30 * DAY),
     StreamConfig(names.HOSTS_STREAM, subjects=[names.HOSTS + ">"], max_age=DAY, max_msgs_per_subject=1),
@@ -44,6 +46,7 @@ class Forwarder:
         self._woken = asyncio.Event()
         self._leaving = False
         self._trouble: str | None = None  # None until it has first connected
+        self._problems: Sequence[Problem] = ()
         self._actions: set[asyncio.Task[None]] = set()
 
     async def run(self, once: bool) -> None:
@@ -55,6 +58,7 @@ class Forwarder:
                 loop.add_signal_handler(number, self._leave)
         self._monitor.catch_up()
         self._monitor.on_change = partial(loop.call_soon_threadsafe, self._woken.set)
+        self._monitor.pace = PACE
         self._monitor.start()
         self._desk.open.set()
         try:
@@ -103,15 +107,22 @@ class Forwarder:
             clock.check()
             for packet in outbox.packets():
                 await publisher.publish(packet)
-            if self._trouble != "":
-                self._say(f"forwarding to {self._broker.name} as {self._host}")
-                self._trouble = ""
-            if leaving:
-                return await publisher.beat("")
-            if time.monotonic() - beaten >= wire.BEAT_EVERY:
-                await publisher.beat(outbox.epoch)
+            if leaving or time.monotonic() - beaten >= wire.BEAT_EVERY:
+                await publisher.beat("" if leaving else outbox.epoch)
                 beaten = time.monotonic()
+            self._tell_status()
+            if leaving:
+                return
             await self._wait(SIGNS_OF_LIFE_EVERY)
+
+    def _tell_status(self) -> None:
+        if self._trouble != "":
+            self._say(f"forwarding to {self._broker.name} as {self._host}")
+            self._trouble = ""
+        told, self._problems = self._problems, self._monitor.snapshot.problems
+        for problem in self._problems:
+            if problem not in told:
+                self._say(f"{problem.source}: {problem.cause}")
 
     async def _claim_name(self, client: Client) -> None:
         """Whoever answers under this name has it. A connection that is dead but not closed yet does not."""

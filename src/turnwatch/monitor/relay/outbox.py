@@ -1,6 +1,7 @@
 """Everything that another monitor has not been told yet. History is the queue, so nothing is lost meanwhile."""
 
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from turnwatch.core import events as ev
 from turnwatch.core.secrets import mask_bytes
 from turnwatch.core.session import Sighting
 from turnwatch.history import relaying
+from turnwatch.history.store import is_busy
 from turnwatch.monitor.engine import Monitor
 from turnwatch.monitor.relay.lines import lines_of, standings_of, vitals_of
 
@@ -55,13 +57,18 @@ class Outbox:
         self._retold = time.monotonic()
 
     def packets(self) -> Iterator[Packet]:
-        """Up to the present."""
+        """Up to the present. After a ConnectionError, go on with a new outbox."""
         pending = bytearray()
-        for piece in self._pieces():
-            pending += piece
-            if len(pending) >= PACKET_BYTES:
-                yield Packet(mask_bytes(bytes(pending)), str(self._cursor))
-                pending.clear()
+        try:
+            for piece in self._pieces():
+                pending += piece
+                if len(pending) >= PACKET_BYTES:
+                    yield Packet(mask_bytes(bytes(pending)), str(self._cursor))
+                    pending.clear()
+        except sqlite3.DatabaseError as error:
+            if not is_busy(error):
+                self._monitor.recover(error)
+            raise ConnectionError(f"the history cannot be read: {error}") from error
         if pending:
             yield Packet(mask_bytes(bytes(pending)), str(self._cursor))
 
@@ -69,7 +76,8 @@ class Outbox:
         """The cursor has passed each piece by the time that it is yielded."""
         standings = list(self._changed_standings())  # first, so that they are never ahead of the events
         history = self._monitor.history
-        identity = str(history.meta("identity"))
+        # A copy in memory goes its own way, so its rows mean nothing to the file or to another copy.
+        identity = self.epoch if history.in_memory else str(history.meta("identity"))
         newest = int(str(history.meta("revision")))
         if identity != self._cursor.history or self._cursor.revision > newest:
             self._cursor = Cursor(identity)

@@ -42,9 +42,7 @@ class Remote(Runtime):
         return [Stream(route.name, RELAYED, route.connect)]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
-        relayed = [
-            s for s in sessions if s.key.host and any(x.source.startswith(SCHEMES) for x in s.sightings)
-        ]
+        relayed = [session for session in sessions if session.key.host]
         return self._known_routes().probe(relayed) if relayed else {}
 
     def _known_routes(self) -> "Routes":

@@ -4,12 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
+from typing import NamedTuple
 
 from turnwatch.core.actions import ACTIONS, Order, Receipt
 from turnwatch.core.events import Standing
 from turnwatch.core.session import RECENT, Session, Status
 from turnwatch.core.view import SessionKey
 from turnwatch.runtimes.api import Control, Presence
+from turnwatch.runtimes.remote import SCHEMES
 from turnwatch.runtimes.remote.route import Route
 from turnwatch.runtimes.remote.wire import in_background
 
@@ -18,50 +20,66 @@ ENDED = Presence(Status(alive=False))
 LONG_QUIET = Presence()
 
 
+Epochs = Mapping[str, Mapping[str, str] | None]  # by source, then by host
+
+
+class _Answer(NamedTuple):
+    session: Session
+    standing: Standing | None
+    presence: Presence
+
+
 class Routes:
     def __init__(self) -> None:
         self._routes: dict[str, Route] = {}
-        self._built: dict[SessionKey, tuple[Standing, Presence]] = {}
+        # A fleet is probed whenever any turn in it starts or ends, and little has changed in between.
+        self._epochs: Epochs = {}
+        self._answers: dict[SessionKey, _Answer] = {}
 
     def add(self, route: Route) -> None:
         self._routes[route.name] = route
+        self._answers = {}
 
     def probe(self, sessions: Sequence[Session]) -> dict[SessionKey, Presence]:
         epochs = {name: route.epochs() for name, route in list(self._routes.items())}
-        built, self._built = self._built, {}
-        recently = time.time() - RECENT
-        found = {}
+        before = self._answers if epochs == self._epochs else {}
+        answers = {}
         for session in sessions:
-            route, standing, otherwise = self._told(session, epochs, recently)
-            if route is None or standing is None:
-                found[session.key] = otherwise
-                continue
-            known = built.get(session.key)
-            if known is None or known[0] != standing:
-                known = (standing, _presence(route, session.key.host, standing))
-            self._built[session.key], found[session.key] = known, known[1]
-        return found
+            answer = before.get(session.key)
+            if answer is None or answer.session is not session:
+                answer = self._answer(session, epochs, answer)
+            if answer:
+                answers[session.key] = answer
+        self._answers, self._epochs = answers, epochs
+        return {key: answer.presence for key, answer in answers.items()}
 
-    def _told(
-        self, session: Session, epochs: Mapping[str, Mapping[str, str] | None], recently: float
-    ) -> tuple[Route | None, Standing | None, Presence]:
-        """The standing that holds now and its route, or else what can be said without one."""
-        otherwise = UNREACHABLE
+    def _answer(self, session: Session, epochs: Epochs, before: _Answer | None) -> _Answer | None:
+        """None if no link has told of it: a file can name a host too."""
+        otherwise = None
         for sighting in session.sightings:
+            if not sighting.source.startswith(SCHEMES):
+                continue
+            otherwise = otherwise or UNREACHABLE
             hosts = epochs.get(sighting.source) if sighting.linked else None
             if hosts is None:
                 continue
             route, standing = self._routes[sighting.source], sighting.view.standing
             epoch = hosts.get(session.key.host)
             if standing and standing.epoch == epoch:
-                return route, standing, otherwise
-            if epoch and session.updated < recently:
+                if before and before.standing == standing:
+                    return _Answer(session, standing, before.presence)
+                return _Answer(session, standing, _presence(route, session.key.host, standing))
+            if epoch and time.time() - session.updated > RECENT:
                 otherwise = LONG_QUIET  # a host tells only of sessions that are live or recent
-            elif (
-                route.hosts_leave and standing and standing.alive is False and session.last_turn != "running"
-            ):
-                otherwise = ENDED if sighting is session.sightings[0] else otherwise
-        return None, None, otherwise
+            elif route.hosts_leave and sighting is session.sightings[0] and _had_ended(session, standing):
+                otherwise = ENDED
+        return _Answer(session, None, otherwise) if otherwise else None
+
+
+def _had_ended(session: Session, last: Standing | None) -> bool:
+    if session.last_turn == "running":
+        return False  # it would show as abandoned, with nobody there to look
+    return session.sightings[0].view.ended or bool(last and last.alive is False)
 
 
 def _presence(route: Route, host: str, told: Standing) -> Presence:
