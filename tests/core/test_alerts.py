@@ -37,3 +37,22 @@ def test_each_wait_notifies_once():
     second = [*first, at(3, ev.RequestClosed, request="r1"), at(4, ev.RequestOpened, request="r2")]
     steps = [session(first, 2), session(first, 3), session(second, 5)]
     assert told(Alerter(START), *steps) == [[("waiting", "r1")], [], [("waiting", "r2")]]
+
+
+def test_an_old_fatal_error_does_not_notify_again_after_many_turns():
+    events, steps = list(FAILED), [session(FAILED, 6)]
+    for time in range(10, 100):
+        events += [at(time, ev.Prompt, text="more"), at(time, ev.TurnEnded)]
+        steps.append(session(events, time))
+    assert told(Alerter(START), *steps) == [[("fatal", "llm.auth")], *[[("finished", "")]] * 90]
+
+
+def test_a_wait_does_not_notify_again_when_another_call_ends():
+    waiting = [*CALLING, at(1, ev.CallStarted, call="b"), at(2, ev.RequestOpened, request="r", call="b")]
+    steps = [session(waiting, 2), session([*waiting, at(3, ev.CallEnded, call="a")], 3)]
+    assert told(Alerter(START), *steps) == [[("waiting", "r")], []]
+
+
+def test_each_finished_turn_notifies_though_nobody_typed_its_prompt():
+    turns = [at(n, kind, turn=f"t{n}") for n in (1, 2) for kind in (ev.TurnStarted, ev.TurnEnded)]
+    assert told(Alerter(START), session(turns[:2], 1), session(turns, 2)) == [[("finished", "")]] * 2

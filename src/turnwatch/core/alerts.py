@@ -33,10 +33,12 @@ class Alerter:
             if first_sight and session.state == "unknown":
                 continue  # it may still be loading, and its present is then no news
             told = self._told[session.key] = previous.get(session.key, {})
-            for episode, alert in _episodes(session):
-                if episode in told:
+            for names, alert in _episodes(session):
+                known = any(name in told for name in names)
+                for name in names:  # to the back, so that what still holds is not forgotten
+                    told[name] = told.pop(name, None)
+                if known:
                     continue
-                told[episode] = None
                 # A finding begins long after its cause did, so it is old only if it was there at first sight.
                 if alert.since >= self._started or (alert.kind == "finding" and not first_sight):
                     alerts.append(alert)
@@ -45,11 +47,12 @@ class Alerter:
         return alerts
 
 
-def _episodes(session: Session) -> Iterator[tuple[tuple[object, ...], Alert]]:
+def _episodes(session: Session) -> Iterator[tuple[list[tuple[object, ...]], Alert]]:
+    """Each with the names that it may have been told under."""
     for finding in session.findings:
         if not finding.snoozed and finding.source is None:
             yield (
-                (finding.kind, finding.since),
+                [(finding.kind, finding.since)],
                 Alert("finding", session, finding.evidence, finding.since, finding.kind),
             )
     if session.state == "waiting" and session.waits_with is None:
@@ -57,12 +60,16 @@ def _episodes(session: Session) -> Iterator[tuple[tuple[object, ...], Alert]]:
         # Two sources may name one wait differently, so it is told by the work done before it.
         answered = max((sighting.view.resumed for sighting in session.sightings), default=0.0)
         episode = ("waiting", session.turn, session.counts.tool_calls - len(session.calls), answered)
-        yield episode, Alert("waiting", session, session.activity, session.since, request)
+        same_request = (
+            [("request", request, session.since)] if session.pending and session.pending.time else []
+        )
+        yield [episode, *same_request], Alert("waiting", session, session.activity, session.since, request)
     for index, sighting in enumerate(session.sightings):
         failure = sighting.view.last_fatal
         if failure and (index == 0 or failure.extra):
             text = one_line(f"{failure.code} {failure.message}")
-            yield ("fatal", failure.key), Alert("fatal", session, text, failure.time, failure.code)
+            yield [("fatal", failure.key)], Alert("fatal", session, text, failure.time, failure.code)
     if session.last_turn == "completed" and session.turn_ended and not session.parent:
         alert = Alert("finished", session, one_line(session.reply) or "finished", session.turn_ended, "")
-        yield ("finished", session.counts.prompts), alert
+        turn = session.sightings[0].view.turn
+        yield [("finished", turn.number if turn else 0)], alert
