@@ -175,7 +175,9 @@ def _merge_turn(session: Session, views: Sequence[View], current: Sequence[View]
     # Some cancels leave no record: only the runtime's status shows that the turn is over.
     if turn.outcome == "running" and not (status.state == "idle" and (status.since or 1e18) >= view.updated):
         session.turn = turn.id or str(turn.number)
-        session.turn_ids = tuple(t.id or str(t.number) for _, t in told if t.outcome == "running")
+        # A source that was lost, or has been silent since this turn began, holds an earlier one open.
+        present = (t for v, t in told if t is turn or (v in current and v.updated >= turn.started - SLACK))
+        session.turn_ids = tuple(t.id or str(t.number) for t in present if t.outcome == "running")
 
 
 def unrecorded_cancel(session: Session) -> View | None:
