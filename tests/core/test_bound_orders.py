@@ -6,6 +6,7 @@ from tests.support.folding import ALIVE, START, at, fold, session
 from turnwatch.core import events as ev
 from turnwatch.core.actions import Order, mismatch, order_for, verdict
 from turnwatch.core.merge import merge
+from turnwatch.core.secrets import mask
 
 FIRST = [at(0, ev.TurnStarted, turn="t1"), at(0, ev.Prompt, text="go")]
 
@@ -27,3 +28,14 @@ def test_a_turn_left_open_in_a_silent_stream_binds_no_order_to_a_later_one(linke
     order = order_for("cancel", before)
     assert mismatch(order, before) is None
     assert verdict(order, before, after, START + 89) == ("confirmed", "the turn ended, and a new turn began")
+
+
+def test_a_steer_that_holds_a_secret_is_confirmed_and_delivered():
+    text = "use token=Ab1Cd2Ef3Gh4 instead"
+    queued = [*FIRST, at(5, ev.Steer, text=mask(text), status="queued")]  # as history keeps it
+    before = session(FIRST, 5)
+    order = order_for("steer", before, text)
+    assert verdict(order, before, session(queued, 6), START + 5) == ("confirmed", "queued")
+    assert [steer.status for steer in session([*queued, at(7, ev.Steer, text=text)], 8).steers] == [
+        "delivered"
+    ]

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from turnwatch.core import events as ev
 from turnwatch.core.codes import look_up
+from turnwatch.core.secrets import MASK, mask
 from turnwatch.core.view import Compaction, Entry, OpenCall, SteerNote, Turn, View
 
 PREVIEW = 200
@@ -23,7 +24,7 @@ _ANSWER_SHOWN_BY: dict[ev.CallOutcome, ev.Answer] = {
     "failed": "",
     "cancelled": "",
 }
-
+_MASKED = MASK.decode()
 
 NO_TURN = -1
 
@@ -57,8 +58,11 @@ def _checksum(text: str, start: int = 0) -> int:
 
 
 def same_text(one: str, other: str) -> bool:
-    """Runtimes trim, or add a newline to, the messages that they are given."""
-    return one[:PREVIEW].strip()[: PREVIEW // 2] == other[:PREVIEW].strip()[: PREVIEW // 2]
+    """Runtimes trim, or add a newline to, the messages that they are given, and history masks them."""
+    one, other = one[:PREVIEW], other[:PREVIEW]
+    if (_MASKED in one) != (_MASKED in other):
+        one, other = mask(one), mask(other)
+    return one.strip()[: PREVIEW // 2] == other.strip()[: PREVIEW // 2]
 
 
 class Fold:
