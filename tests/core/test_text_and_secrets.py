@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.support.folding import at, errors
+from turnwatch.core import events as ev
 from turnwatch.core.secrets import mask
 from turnwatch.core.text import age, clean, duration, one_line
 
@@ -64,3 +66,11 @@ def test_escapes_and_bidi_controls_are_removed_and_text_stays():
 def test_amounts_of_time():
     assert [duration(s) for s in (0.42, 41, 59.7, 130, 11100)] == ["0.4s", "41s", "1m00s", "2m10s", "3h05m"]
     assert [age(s) for s in (-3, 59, 841, 200000)] == ["0s", "59s", "14m", "2d"]
+
+
+def test_the_end_of_a_long_output_does_not_keep_a_secret_whose_start_was_cut():
+    key = "-----BEGIN RSA PRIVATE KEY-----\n" + f"{BODY}\n" * 90 + "-----END RSA PRIVATE KEY-----"
+    for lines in (0, 5000):
+        output = "a line\n" * lines + key + "\nexit 1"
+        (error,) = errors([at(0, ev.CallEnded, call="c", outcome="failed", output=output)])
+        assert BODY[:12] not in mask(error.message) and error.message.endswith("exit 1")

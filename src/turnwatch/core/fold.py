@@ -14,6 +14,7 @@ from turnwatch.core.view import Compaction, Entry, OpenCall, SteerNote, Turn, Vi
 PREVIEW = 200
 MESSAGE = 1000
 RECORD = 4000  # bytes of an error's original record
+LONGEST_SECRET = 4000  # a private key of 4096 bits, and what may follow it
 REMEMBERED = 24  # finished calls, call results, steers and compactions
 LARGEST = 1 << 53  # any amount above is nonsense
 MOST_OPEN = 256  # calls and requests; a source that never closes them must not grow the view
@@ -50,7 +51,11 @@ def _amount(value: int | None) -> int | None:
 
 def _ends(text: str, limit: int) -> str:
     """A command's verdict is often on its last lines, so keep both ends."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n…\n{text[3 - limit // 2 :]}"
+    if len(text) <= limit:
+        return text
+    # A secret is known by its start, so the end is masked before it is cut.
+    start, end = text[: limit // 2], mask(text[-LONGEST_SECRET:])
+    return f"{start}\n…\n{end[3 - limit // 2 :]}" if len(end) > limit or len(text) > LONGEST_SECRET else end
 
 
 def _checksum(text: str, start: int = 0) -> int:
