@@ -4,12 +4,17 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from turnwatch.channels.records import Batch
 
 SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+class Replaced(Exception):
+    """Raised by a poll whose cursor belongs to another database, as after a backup is copied over the file."""
 
 
 @contextmanager
@@ -26,8 +31,7 @@ def open_read_only(path: str | Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-@dataclass(frozen=True)
-class DatabaseReader:
+class DatabaseReader(msgspec.Struct, frozen=True):
     name: str  # its absolute path
     poll: Callable[[sqlite3.Connection, str], tuple[Sequence[tuple[int, bytes]], str]]
     fetch: Callable[[sqlite3.Connection, int], bytes | None]
@@ -55,6 +59,9 @@ class DatabaseReader:
                 with open_read_only(self.name) as connection:
                     connection.execute("BEGIN")  # one consistent moment for the whole poll
                     rows, later = self.poll(connection, cursor)
+            except Replaced:
+                cursor, restart = "", True
+                continue
             except sqlite3.Error as error:  # must not be taken for a fault of our own history
                 raise OSError(f"the database cannot be read: {error}") from error
             places, records = [place for place, _ in rows], [record for _, record in rows]

@@ -1,7 +1,6 @@
 """The seam between the engine and a runtime. docs/adding-a-runtime.md walks through it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -45,8 +44,7 @@ class Decoder(msgspec.Struct):
         return PurePath(self.source).name.removesuffix(".zst").removesuffix(".jsonl")
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(msgspec.Struct, frozen=True):
     name: str  # "<runtime>/<format>"
     version: int  # raise it when the decoder's results or state change: surviving sources are read again
     decoder: type[Decoder]
@@ -64,8 +62,7 @@ class Format:
 # Sources
 
 
-@dataclass(frozen=True)
-class Folder:
+class Folder(msgspec.Struct, frozen=True):
     """Files of JSON lines below `path`, which need not exist yet. Watched for changes."""
 
     path: Path
@@ -81,22 +78,21 @@ class Rows(Protocol):
     def poll(self, connection: "sqlite3.Connection", cursor: str) -> tuple[Sequence[tuple[int, bytes]], str]:
         """A bounded batch of (place, record) after `cursor` (empty at first), and the next cursor.
 
-        Called until the cursor stops changing, and again whenever the file changes.
+        Called until the cursor stops changing, and again whenever the file changes. Raises
+        `channels.database.Replaced` if the cursor does not fit this database.
         """
 
     def record_at(self, connection: "sqlite3.Connection", place: int) -> bytes | None:
         """The record that `poll` gave this place (such as a rowid), for showing whole bodies."""
 
 
-@dataclass(frozen=True)
-class Database:
+class Database(msgspec.Struct, frozen=True):
     path: Path
     format: Format
     rows: Rows
 
 
-@dataclass(frozen=True)
-class Stream:
+class Stream(msgspec.Struct, frozen=True):
     """A live connection. Of all running monitors one holds it, and copies it to a spool that all of them read.
 
     `connect` runs in its own thread and blocks while connected. When it returns or raises, it is called
@@ -117,8 +113,7 @@ class Refused(Exception):
     """Nothing was done. The message says why, and what would make the action possible."""
 
 
-@dataclass(frozen=True)
-class Control:
+class Control(msgspec.Struct, frozen=True):
     via: str  # for the receipt, such as "daemon socket"
     # Delivers the order and returns without waiting for its effect. Raises `Refused` if it did nothing, and
     # anything else if it failed. It may return events that only it learned, such as a steer being queued,
@@ -128,10 +123,9 @@ class Control:
     last_resort: bool = False  # any other route is preferred
 
 
-@dataclass(frozen=True)
-class Presence:
-    status: Status = field(default_factory=Status)
-    controls: Mapping[Action, Control] = field(default_factory=dict)
+class Presence(msgspec.Struct, frozen=True):
+    status: Status = Status()
+    controls: Mapping[Action, Control] = {}
     hint: str = ""  # why other actions are missing, and what would make them possible
     pid: int | None = None  # a process known to run this very session in a terminal, to jump to its pane
 
@@ -139,16 +133,14 @@ class Presence:
 # Set-up
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(msgspec.Struct, frozen=True):
     """A line of `turnwatch doctor`."""
 
     ok: bool
     text: str
 
 
-@dataclass(frozen=True)
-class FileChange:
+class FileChange(msgspec.Struct, frozen=True):
     path: Path
     content: str | None  # None removes the file
 
@@ -161,14 +153,13 @@ class Installer(Protocol):
     def uninstall(self) -> Sequence[FileChange]: ...
 
 
-@dataclass(frozen=True)
-class Headless:
+class Headless(msgspec.Struct, frozen=True):
     """How `turnwatch run` treats a command line of this runtime."""
 
     format: Format  # of its stdout
     # Action -> the bytes to write to its stdin, where it takes control messages there.
-    messages: Mapping[Action, Callable[[Order], bytes]] = field(default_factory=dict)
-    warnings: Mapping[Action, str] = field(default_factory=dict)
+    messages: Mapping[Action, Callable[[Order], bytes]] = {}
+    warnings: Mapping[Action, str] = {}
     # Written to its stdin first, and again when a session ends: for a stream that names its session if asked.
     greeting: bytes = b""
     # Whether a line of its stdout answers the greeting or a message. The launcher never sees those.

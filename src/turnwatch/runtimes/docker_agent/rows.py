@@ -6,6 +6,8 @@ from zlib import crc32
 
 import msgspec
 
+from turnwatch.channels.database import Replaced
+
 if TYPE_CHECKING:
     import sqlite3
 
@@ -42,6 +44,8 @@ class SessionRows:
         if not self.recognise(connection):
             return (), cursor  # just created, and its migrations are still running
         state = msgspec.json.decode(cursor, type=_Cursor) if cursor else _Cursor()
+        if state.item and not _fits(connection, state):
+            raise Replaced
         records: list[tuple[int, bytes]] = []
         for session, watch in state.sessions.items():
             records += _changed_facts(connection, session, watch)
@@ -68,6 +72,14 @@ class SessionRows:
 def _item(connection: "sqlite3.Connection", item: int) -> "sqlite3.Row | None":
     row: sqlite3.Row | None = connection.execute(f"{_ITEMS} WHERE item.id = ?", (item,)).fetchone()
     return row
+
+
+def _fits(connection: "sqlite3.Connection", state: _Cursor) -> bool:
+    """Ids are never used twice, so the last item read is either still its session's, or deleted."""
+    if row := _item(connection, state.item):
+        return str(row["session_id"]) == next(reversed(state.sessions))
+    given_out = "SELECT 1 FROM sqlite_sequence WHERE name = 'session_items' AND seq >= ?"
+    return connection.execute(given_out, (state.item,)).fetchone() is not None
 
 
 def _changed_facts(connection: "sqlite3.Connection", session: str, watch: _Watch) -> list[tuple[int, bytes]]:

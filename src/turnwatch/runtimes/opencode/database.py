@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from turnwatch.channels.database import Replaced
 from turnwatch.channels.records import BATCH_BYTES
 from turnwatch.runtimes.opencode.bus import record
 from turnwatch.runtimes.opencode.replay import Stored, StoredMessage, replay
@@ -46,6 +47,7 @@ class _Cursor(msgspec.Struct, array_like=True):
     replayed_events: int = 0  # the log up to here is covered by the replay, for sessions older than the log
     since: int = 0  # the tables' rows are known up to this time
     until: int = 0
+    oldest: str = ""  # the first session, which tells one database from another
 
 
 class OpenCodeRows:
@@ -58,6 +60,10 @@ class OpenCodeRows:
         if not self.recognise(connection):
             return (), cursor  # OpenCode is still creating it
         at = msgspec.json.decode(cursor, type=_Cursor) if cursor else _Cursor()
+        (oldest,) = connection.execute("SELECT id FROM session ORDER BY rowid LIMIT 1").fetchone() or ("",)
+        if at.oldest not in ("", str(oldest)):
+            raise Replaced
+        at.oldest = str(oldest)
         logged = (
             _columns(connection, "event") and connection.execute("SELECT max(rowid) FROM event").fetchone()[0]
         )
@@ -108,7 +114,7 @@ def _tail(connection: "Connection", at: _Cursor) -> Records:
     for row in connection.execute(
         "SELECT rowid, * FROM event WHERE rowid > ? LIMIT ?", (at.event, BATCH_ROWS)
     ):
-        at.event, at.event_id = row[0], row["id"]
+        at.event, at.event_id = row[0], str(row["id"])
         if at.event > at.replayed_events or is_logged(row["aggregate_id"]):
             records.append(_event(row))
             size += len(records[-1][1])
@@ -122,7 +128,9 @@ def _newest(table: str) -> str:
 
 
 def _latest_change(connection: "Connection") -> int:
-    queries = (f"SELECT CAST(max(time_updated) AS INTEGER) FROM {_newest(table)}" for table in _TABLES[1:])
+    queries = (
+        f"SELECT CAST(max(time_updated + 0) AS INTEGER) FROM {_newest(table)}" for table in _TABLES[1:]
+    )
     return max(int(connection.execute(query).fetchone()[0] or 0) for query in queries)
 
 
@@ -153,12 +161,13 @@ def _messages(connection: "Connection", session: str, since: int) -> list[Stored
         parts[row["message_id"]].append(_part(row))
     query = """
         SELECT rowid, *,
-            CASE WHEN json_valid(data) THEN json_extract(data, '$.time.completed') + 0 END AS completed
+            CASE WHEN json_valid(data) THEN json_extract(data, '$.time.completed') + 0 END AS completed,
+            time_created + 0 AS created, time_updated + 0 AS updated
         FROM message WHERE session_id = ? ORDER BY time_created, id"""
     return [
-        StoredMessage(_message(row), row["time_created"], row["completed"], parts[row["id"]])
+        StoredMessage(_message(row), row["created"], row["completed"], parts[row["id"]])
         for row in connection.execute(query, (session,))
-        if row["time_updated"] > since or row["id"] in parts
+        if row["updated"] > since or row["id"] in parts
     ]
 
 
