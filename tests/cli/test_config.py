@@ -4,7 +4,12 @@ import pytest
 
 from tests.support.commands import objects, turnwatch
 from tests.support.native import alive, header, line, spool
-from turnwatch.config import BadConfig, config_path, load_config
+from turnwatch.config import BadConfig, Config, Sources, config_path, load_config
+from turnwatch.core.session import Status
+from turnwatch.core.view import SessionKey
+from turnwatch.monitor.engine import Monitor
+from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Presence, Runtime
 
 
 def configure(text):
@@ -48,3 +53,16 @@ def test_thresholds_and_sources_apply():
     spool("two", header("s2"), line("prompt"))
     configure('[sources]\nignore = ["native"]')
     assert objects("sessions") == []
+
+
+def test_a_live_agent_of_an_ignored_runtime_is_left_out(monkeypatch):
+    class Probing(Runtime):
+        name = "ignored"
+
+        def probe(self, sessions):
+            return {SessionKey("", self.name, "s1"): Presence(Status(alive=True))}
+
+    monkeypatch.setattr(registry, "runtimes", lambda: [Probing()])
+    for ignore, shown in [((), 1), (("ignored",), 0)]:
+        with Monitor(config=Config(sources=Sources(ignore=ignore))) as monitor:
+            assert len(monitor.catch_up().sessions) == shown

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
@@ -141,7 +140,9 @@ class Board:
         if adopt and self._scope is None and strangers:
             self.load(strangers)
             self._merge(now)
-            self.presence |= self._ask([self._merged[key] for key in strangers], only_these=True)
+            self.presence |= self._ask(
+                [self._merged[k] for k in strangers if k in self._merged], only_these=True
+            )
         gone = set()
         for key, sightings in list(self._sightings.items()):
             status = self.presence.get(key, NOWHERE).status
@@ -281,4 +282,4 @@ def _both(one: Presence, other: Presence) -> Presence:
         if action not in controls or controls[action].last_resort:
             controls[action] = control
     hint = max(one.hint, other.hint, key=len)
-    return with_fields(one, status=status, controls=controls, hint=hint, pid=one.pid or other.pid)
+    return replace(one, status=status, controls=controls, hint=hint, pid=one.pid or other.pid)
