@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint interop bridge wheel bench fuzz docs
+.PHONY: demo test lint interop bridge wheel bench fuzz docs screenshot
 
 demo: .venv/installed
 	$(BIN)/turnwatch demo
@@ -37,6 +37,9 @@ fuzz: .venv/installed-dev
 
 docs: .venv/installed
 	$(BIN)/python scripts/error_codes.py > docs/errors.md
+
+screenshot: .venv/installed
+	$(BIN)/python scripts/screenshot.py docs/screenshot.svg
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

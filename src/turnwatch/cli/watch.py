@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -38,9 +39,12 @@ def open_app(
         return
     with open_monitor(sources, via, local, read_only) as monitor:
         monitor.start()  # the first look happens while Textual is being imported
+        gc.disable()  # imports make many objects and no garbage
         from turnwatch.config import BadConfig
         from turnwatch.ui.app import run_app
 
+        gc.freeze()
+        gc.enable()
         if sources and monitor.wait_for_change(0, 5).version and monitor.has_nothing_to_read():
             for problem in monitor.snapshot.problems:
                 if problem.given:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import os
 import signal
 import subprocess
@@ -22,11 +21,11 @@ from turnwatch.ui.keyed import KeyedScreen
 from turnwatch.ui.keys import Keymap
 from turnwatch.ui.lines import Line
 from turnwatch.ui.main import MainScreen
+from turnwatch.ui.terminal import holding_terminal
 from turnwatch.ui.themes import Palette, theme_files
 
-FRAME = 0.04  # the least time between two snapshots on screen
+FRAME = 0.025  # the least time between two snapshots on screen
 MESSAGE_LASTS = 10.0
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Turnwatch(App[bool], inherit_bindings=False):
@@ -35,6 +34,10 @@ class Turnwatch(App[bool], inherit_bindings=False):
     TITLE = "turnwatch"
     ENABLE_COMMAND_PALETTE = False  # it is opened through the table of keys
     ALLOW_SELECT = False
+    CSS = """
+    CommandPalette > Vertical { width: 78; max-width: 100%; margin-top: 2; }
+    CommandPalette SearchIcon { display: none; }
+    """
 
     def __init__(self, monitor: Monitor, theme: str | None = None) -> None:
         plain = bool(os.environ.get("NO_COLOR"))
@@ -177,9 +180,8 @@ def run_app(monitor: Monitor, theme: str | None = None) -> bool:
     """True if the user asked for the demo. Raises BadConfig, and SystemExit after a signal or a crash."""
     app = Turnwatch(monitor, theme)
     sys.setswitchinterval(0.001)  # or a key waits for the engine's thread at every step
-    gc.freeze()
 
-    def end(number: int, frame: object) -> None:
+    def end(number: int) -> None:
         if app.pager:
             if number == signal.SIGINT:
                 return  # Ctrl-C is the pager's
@@ -187,19 +189,15 @@ def run_app(monitor: Monitor, theme: str | None = None) -> bool:
         with contextlib.suppress(RuntimeError):  # the loop is closed: it is ending already
             loop.call_soon_threadsafe(lambda: app.exit(return_code=128 + number))
 
-    with asyncio.Runner() as runner:
+    with asyncio.Runner() as runner, holding_terminal(end):
         loop = runner.get_loop()
-        watched = (number for number in _ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN)
-        handlers = {number: signal.signal(number, end) for number in watched}
-        try:
-            wants_demo = runner.run(app.run_async())
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+        wants_demo = runner.run(app.run_async())
     if app.crash:
         # Where, but not the message or any value: those may hold an agent's text or a key.
         frames = "".join(traceback.format_tb(app.crash.__traceback__))
         raise SystemExit(f"{frames}turnwatch: the screen failed with {type(app.crash).__name__}")
+    if app.return_code == 1:
+        raise SystemExit("turnwatch: the keyboard cannot be read; is the terminal set to UTF-8?")
     if app.return_code:
         raise SystemExit(app.return_code)
     return bool(wants_demo)

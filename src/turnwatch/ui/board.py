@@ -13,7 +13,7 @@ from turnwatch.history.errors import ErrorSearch
 from turnwatch.ui import status
 from turnwatch.ui.canvas import Bar
 from turnwatch.ui.filtering import FilteredScreen
-from turnwatch.ui.lines import Line, wrap
+from turnwatch.ui.lines import Line, counted, wrap
 from turnwatch.ui.listing import Listing
 from turnwatch.ui.orders import Orders
 from turnwatch.ui.panes.lower import LowerPanes
@@ -67,11 +67,11 @@ class Board(FilteredScreen):
 
     def update(self) -> None:
         monitor, pane = self.app.monitor, self.sessions
-        everything, rows = self.listing.everything(), self.listing.sessions(self.wanted)
+        in_use = {session.key for session in (pane.current, self.listing.guest) if session} | pane.marked
+        everything, rows = self.listing.everything(), self.listing.sessions(self.wanted, in_use)
         if pane.marked:
             pane.marked &= {session.key for session in everything}
-        shown = f"  {len(rows)} of {len(everything)}"
-        pane.filter_note = [(f"/{self.filter_text}", "accent"), (shown, "muted")] if self.filter_text else []
+        pane.filter_note = self._filter_note(len(rows), len(everything))
         if not self.settled:
             pane.reset()
             self.settled = bool(rows) and not monitor.intake.busy
@@ -119,7 +119,9 @@ class Board(FilteredScreen):
 
     def arrange_panes(self) -> None:
         width, height = self.app.size
-        count, notices = len(self.listing.everything()), len(self._notices())
+        # Not the rows that a filter leaves, or the panes would jump at each letter.
+        count = len(self.listing.everything() if self.filter_text else self.sessions.rows)
+        notices = len(self._notices())
         state = (width, height, count, notices, self.zoomed, self.pane, self._tab)
         if state == self._arranged:
             return
@@ -129,8 +131,8 @@ class Board(FilteredScreen):
         self.banner.set_height(notices)
         self.sessions.display = not self.zoomed or self.pane is self.sessions
         self.lower.display = (
-            bool(count) and height >= 16 and not self.zoomed or self.pane is not self.sessions
-        )
+            bool(count) and height >= 16 and not self.zoomed
+        ) or self.pane is not self.sessions
         most = (height - notices) * (45 if roomy else 58) // 100
         self.sessions.set_height(min(max(count, 3) + FRAME_LINES, most) if self.lower.display else "1fr")
         self.lower.arrange_panes(None if roomy and not self.zoomed else self._tab)
@@ -143,6 +145,12 @@ class Board(FilteredScreen):
     def _header_lines(self, width: int) -> list[Line]:
         monitor = self.app.monitor
         return [status.header(monitor.snapshot, self._error_rate, monitor.read_only, width)]
+
+    def _filter_note(self, shown: int, known: int) -> Line:
+        if self.filter_text:
+            return [(f"/{self.filter_text}", "accent"), (f"  {shown} of {known}", "muted")]
+        more = f" shows {counted(known - shown, 'more sub-agent')}"
+        return [(self.app.keys.shown("sub_agents"), "accent bold"), (more, "muted")] if shown < known else []
 
     def _notices(self) -> list[Line]:
         lines = status.notices(self.app.monitor.snapshot, self.app.keys.shown("sources"))

@@ -29,6 +29,7 @@ COMMANDS = {
     "next": Command("sessions", "n", "next", "Go to the next session that needs a person"),
     "mark": Command("sessions", "space,m", "mark", "Mark a session, to act on several at once"),
     "mark_stuck": Command("sessions", "M", "mark stuck", "Mark every stuck session in the list"),
+    "sub_agents": Command("sessions", "u", "sub-agents", "Show or hide finished sub-agents"),
     "snooze": Command("sessions", "z", "snooze", "Snooze the findings for an hour, or wake them"),
     "jump": Command("sessions", "t", "tmux", "Jump to the agent's tmux pane"),
     "find": Command("sessions", "f,ctrl+f", "find", "Find text in this session"),

@@ -72,7 +72,7 @@ class Lane:
                 (work, done), self._running_era = self._waiting.popleft(), self._era
             try:
                 history.db.set_progress_handler(self.superseded, 200_000)
-                answer = partial(done, work())
+                answer: Callable[[], object] = partial(done, work())
             except sqlite3.DatabaseError as error:
                 answer = partial(self._app.say, trouble(error))
             except Exception as error:  # noqa: BLE001 (raised again on the screen's thread)

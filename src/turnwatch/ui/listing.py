@@ -1,10 +1,11 @@
 """Which sessions the list shows, and what it says when there are none."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from turnwatch.core.query import ERROR_FIELDS, Query, session_matches
-from turnwatch.core.session import Session
+from turnwatch.core.session import BUSY, Session
 from turnwatch.core.view import SessionKey
 from turnwatch.monitor.engine import Monitor
 from turnwatch.monitor.selecting import matching
@@ -14,12 +15,28 @@ from turnwatch.ui.lines import Line, wrap
 from turnwatch.ui.panes.summary import short_path
 
 ASK_HISTORY_EVERY = 2.0
+FINISHED_SUB_AGENTS = 3  # of each parent: one busy agent can leave dozens
+
+
+def _with_few_finished_sub_agents(
+    sessions: Sequence[Session], keep: Container[SessionKey]
+) -> Iterator[Session]:
+    finished: Counter[SessionKey | None] = Counter()
+    listed: set[SessionKey] = set()
+    for session in sessions:
+        listed.add(session.key)
+        if session.parent_key in listed and not (session.state in BUSY or session.findings):
+            finished[session.parent_key] += 1
+            if finished[session.parent_key] > FINISHED_SUB_AGENTS and session.key not in keep:
+                continue
+        yield session
 
 
 class Listing:
     def __init__(self, monitor: Monitor, lane: Lane, changed: Callable[[], None]) -> None:
         self._monitor, self._lane, self._changed = monitor, lane, changed
         self.guest: Session | None = None  # an old session, reached from the error history
+        self.all_sub_agents = False
         self._with_errors: set[SessionKey] = set()
         self._asked: tuple[Query, int, float] = (Query(), 0, 0.0)
         self._searched: list[str] | None = None
@@ -28,10 +45,10 @@ class Listing:
         snapshot, guest = self._monitor.snapshot, self.guest
         return [*snapshot.sessions, guest] if guest and not snapshot.session(guest.key) else snapshot.sessions
 
-    def sessions(self, query: Query) -> Sequence[Session]:
+    def sessions(self, query: Query, keep: Container[SessionKey]) -> Sequence[Session]:
         sessions = self.everything()
         if query == Query():
-            return sessions
+            return sessions if self.all_sub_agents else list(_with_few_finished_sub_agents(sessions, keep))
         if any(term.field in ERROR_FIELDS for term in query.terms):
             self._ask_history(sessions, query)
             return [session for session in sessions if session.key in self._with_errors]

@@ -60,7 +60,7 @@ def item_line(item: Item) -> Line:
         case "reply":
             return [("‹ ", "accent"), (item.text, "")]
         case "call":
-            return [(f"{glyph} ", color), (f"{item.name} ", "info"), (item.text, "")]
+            return [(f"{glyph} ", color), (f"{item.name or 'an earlier call'} ", "info"), (item.text, "")]
         case "error":
             fatal = "fatal: " if item.status == "fatal" else ""
             return [(f"{glyph} {item.name}  ", color), (fatal, "bad bold"), (item.text, "")]

@@ -87,6 +87,10 @@ class MainScreen(Board):
                 return
         self.app.confirm(f"no session {'that matches the filter ' * bool(self.filter_text)}needs you")
 
+    def do_sub_agents(self) -> None:
+        self.listing.all_sub_agents = not self.listing.all_sub_agents
+        self.update()
+
     def do_mark(self) -> None:
         if session := self.sessions.current:
             self.sessions.marked ^= {session.key}
@@ -130,10 +134,10 @@ class MainScreen(Board):
         seconds = SNOOZE if any(session.stuck for session in sessions) else 0
         whom = sessions[0].name if len(sessions) == 1 else counted(len(sessions), "session")
         self.sessions.marked.clear()
-        self.writes.queue(
-            lambda: [self.app.monitor.snooze(session, seconds) for session in sessions],
-            lambda _: self.app.confirm(f"snoozed for an hour: {whom}" if seconds else f"woken: {whom}"),
-        )
+        message = f"snoozed for an hour: {whom}" if seconds else f"woken: {whom}"
+        for session in sessions:
+            snooze = partial(self.app.monitor.snooze, session, seconds)
+            self.writes.queue(snooze, lambda _: self.app.confirm(message))
 
     def do_jump(self) -> None:
         if (session := self.sessions.current) is None:
@@ -152,7 +156,7 @@ class MainScreen(Board):
                 return str(error)
             return ""
 
-        self._errands.run(jump, lambda problem: problem and self.app.warn(f"cannot jump: {problem}"))
+        self._errands.run(jump, lambda problem: self.app.warn(f"cannot jump: {problem}") if problem else None)
 
     # Opening things
 

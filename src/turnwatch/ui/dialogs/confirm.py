@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from textual import events
 
 from turnwatch.core.events import Action
+from turnwatch.core.fold import MESSAGE
 from turnwatch.core.text import one_line
 from turnwatch.ui.dialogs.asking import AskingBox
 from turnwatch.ui.dialogs.sheet import Box
 from turnwatch.ui.field import Field
-from turnwatch.ui.lines import Line, counted, wrap
+from turnwatch.ui.lines import Line, cell, counted, wrap
 from turnwatch.ui.looks import STATES, state_word
 from turnwatch.ui.orders import Plan
 from turnwatch.ui.panes.summary import short_path
@@ -24,11 +25,14 @@ def _question(action: Action, plans: Sequence[Plan]) -> str:
     return f"{action.capitalize()} {whom}?"
 
 
-def describe_plans(plans: Sequence[Plan], width: int) -> list[Line]:
+def describe_plans(action: Action, plans: Sequence[Plan], width: int) -> list[Line]:
     able = [plan for plan in plans if not plan.refusal]
     shared = [
         text for text in (able[0].consequences if able else ()) if all(text in p.consequences for p in able)
     ]
+    name_width = min(max(len(plan.session.name) for plan in plans), 28)
+    word_width = max(len(state_word(plan.session)) for plan in plans)
+    is_answer = action in ("approve", "deny") and bool(able)  # the consequences quote the request
     lines: list[Line] = [[]]
     for plan in plans:
         session, word = plan.session, state_word(plan.session)
@@ -37,11 +41,14 @@ def describe_plans(plans: Sequence[Plan], width: int) -> list[Line]:
         doing = finding.evidence if finding else session.activity
         title = [(f"{glyph} {word}  ", color), (one_line(session.name, 50), "bold")]
         if len(plans) > 1:
-            lines.append([*title, (f"  {session.id[:8]}  {doing}", "muted")])
+            name = (cell(session.name, name_width), "bold")
+            lines.append(
+                [(f"{glyph} {word:{word_width}}  ", color), name, (f"  {session.id[:8]}  {doing}", "muted")]
+            )
         else:
             facts = (session.key.runtime, session.key.host, short_path(session.cwd), session.id)
             lines += [title, *wrap(" · ".join(filter(None, facts)), width, "muted", ("  ", ""))]
-            lines += wrap(doing, width, "", ("  ", "")) if doing else []
+            lines += wrap(doing, width, "", ("  ", "")) if doing and not is_answer else []
         if plan.refusal:
             lines += [[]] * (len(plans) == 1) + wrap(plan.refusal, width, "", ("  ✗ refused: ", "bad bold"))
         for text in plan.consequences:
@@ -49,6 +56,10 @@ def describe_plans(plans: Sequence[Plan], width: int) -> list[Line]:
     if able:
         lines.append([])
         lines += [line for text in shared for line in wrap(text, width, "warning")]
+        if is_answer and (request := able[0].session.pending) and len(request.text) >= MESSAGE:
+            lines += wrap(
+                "That is only its start: open the request in Turns to read it all.", width, "bad bold"
+            )
         lines += wrap(f"Sent via {', '.join(dict.fromkeys(plan.via for plan in able))}.", width, "muted")
     return [*lines, []]
 
@@ -56,11 +67,11 @@ def describe_plans(plans: Sequence[Plan], width: int) -> list[Line]:
 class Confirm(Box):
     def __init__(self, action: Action, plans: Sequence[Plan], send: Send) -> None:
         super().__init__(_question(action, plans))
-        self._plans, self._send = plans, send
+        self._action, self._plans, self._send = action, plans, send
         self._yes = False
 
     def content(self, width: int) -> list[Line]:
-        return describe_plans(self._plans, width)
+        return describe_plans(self._action, self._plans, width)
 
     def foot(self, width: int) -> list[Line]:
         def button(label: str, chosen: bool) -> tuple[str, str]:
@@ -99,11 +110,11 @@ class SteerDialog(AskingBox):
 
     def __init__(self, action: Action, plans: Sequence[Plan], send: Send) -> None:
         super().__init__(_question(action, plans).rstrip("?"))
-        self._plans, self._send = plans, send
+        self._action, self._plans, self._send = action, plans, send
         self.field = Field(placeholder="The message for the agent")
 
     def content(self, width: int) -> list[Line]:
-        return describe_plans(self._plans, width)
+        return describe_plans(self._action, self._plans, width)
 
     async def answer(self, text: str) -> None:
         self.do_back()

@@ -75,7 +75,7 @@ class ErrorHistory(FilteredScreen):
         def found(rows: list[StoredError]) -> None:
             if from_top or self.errors.cursor == 0:
                 self.errors.reset()
-            if not self.errors.rows or self.errors.current in rows and len(self.errors.rows) <= PAGE:
+            if not self.errors.rows or (self.errors.current in rows and len(self.errors.rows) <= PAGE):
                 self._exhausted = len(rows) < PAGE
                 self.errors.why_empty = "" if rows else self.nothing_matches("error")
                 self.errors.show(rows)

@@ -32,7 +32,7 @@ class Receipts(Box):
 class Refusal(Box):
     def __init__(self, action: Action, plans: Sequence[Plan]) -> None:
         super().__init__(f"Cannot {action}")
-        self._plans = plans
+        self._action, self._plans = action, plans
 
     def content(self, width: int) -> list[Line]:
-        return describe_plans(self._plans, width)
+        return describe_plans(self._action, self._plans, width)

@@ -19,6 +19,10 @@ def _runtime(session: Session) -> str:
     return f"{session.key.runtime}@{session.key.host}" if session.key.host else session.key.runtime
 
 
+def _project(session: Session) -> str:
+    return session.cwd.rstrip("/").rpartition("/")[2]
+
+
 class SessionsPane(RowList[Session]):
     title = "Sessions"
 
@@ -29,14 +33,16 @@ class SessionsPane(RowList[Session]):
         self.nothing: Callable[[int], list[Line]] = lambda width: []
         self._receipt_of = receipt_of
         self._depths: dict[SessionKey | None, int] = {}
-        self._name_width = self._runtime_width = 0
+        self._name_width = self._runtime_width = self._project_width = 0
 
     def show(self, rows: Sequence[Session]) -> None:
-        self._depths = depths = {}
+        depths = self._depths
+        depths.clear()
         for session in rows:
             depths[session.key] = depths.get(session.parent_key, -1) + 1
         self._name_width = max((len(s.name) + 2 * depths[s.key] for s in rows), default=0)
         self._runtime_width = max((len(_runtime(session)) for session in rows), default=0)
+        self._project_width = max((len(_project(session)) for session in rows), default=0)
         super().show(rows)
 
     def identity(self, row: Session) -> SessionKey:
@@ -67,12 +73,14 @@ class SessionsPane(RowList[Session]):
         ]
         if width >= 96:
             left.append((cell(_runtime(row), min(self._runtime_width, 22)) + "  ", "muted"))
+        if width >= 130 and self._project_width:
+            left.append((cell(_project(row), min(self._project_width, 18)) + "  ", "muted"))
         if row.findings and not finding:
             left.append(("snoozed ", "warning"))
         left.append((finding.evidence, "bad") if finding else (row.activity, quiet))
-        errors = row.counts.errors
-        right = [(f" {age(time.time() - (row.since or row.updated)) if row.updated else '':>4} ", "muted")]
-        if width >= 150:
+        errors, since = row.counts.errors, finding.since if finding else row.since or row.updated
+        right = [(f" {age(time.time() - since) if since else '':>4} ", "muted")]
+        if width >= 170:
             right.append((f" {cell(row.model, 20)} {spending(row, short=True):>14}  ", "muted"))
         right += gauge(row.context_tokens, row.context_limit, 10 if width >= 110 else 4 if width >= 86 else 0)
         if width >= 86:

@@ -51,12 +51,12 @@ def summary(session: Session, keys: Keymap, receipt: Line, width: int) -> list[L
         ([(keys.shown(name), "accent bold"), (f" {labels.get(name, name)}", "")] for name in offered),
         ("  ", ""),
     )
-    cure = [("→ ", "accent"), (advice, "")] if advice else []
+    cure = receipt or ([("→ ", "accent"), (advice, "")] if advice else [])
     if length(cure) + length(hints) + 3 <= width:
-        last = [*cure, ("   " if cure else "", ""), *hints]
+        last = joined([cure, hints], ("   ", ""))
     else:
-        last = spread(cure, [(" ", ""), *hints], width)
-    return [joined(facts), why, receipt or last or [(counts_line(session), "muted")]]
+        last = receipt or spread(cure, [(" ", ""), *hints], width)
+    return [joined(facts), why, last or [(counts_line(session), "muted")]]
 
 
 def _diagnosis(session: Session) -> tuple[Line, str, list[str]]:

@@ -119,9 +119,21 @@ class TurnsPane(RowList[TurnRow]):
             wish = wish._replace(around=number)
         if row.item and row.item.parts[0].view == story.session.sightings[0].id:
             place, centre = row.item.parts[0].place, wish.open.get(number)
-            if centre is None or abs(place - centre) > WINDOW // 4:
+            at_edge = any(near.gap for near in self.rows[max(self.cursor - 1, 0) : self.cursor + 2])
+            if centre is None or at_edge or abs(place - centre) > WINDOW // 4:
                 wish = wish._replace(open={**wish.open, number: place})
         self._want(wish)
+
+    def move(self, steps: int) -> None:
+        """Stops short of events that are not read yet, which makes them be read."""
+        index, step = self.cursor, 1 if steps > 0 else -1
+        for _ in range(abs(steps)):
+            if not 0 <= index + step < len(self.rows):
+                break
+            if self.rows[index + step].gap and self.rows[index].item:
+                break
+            index += step
+        self.move_to(index)
 
     def go_to(self, target: Place, lead_view: int) -> None:
         self._target, self.following = target, False
@@ -147,7 +159,7 @@ class TurnsPane(RowList[TurnRow]):
         opened = dict(wish.open)
         if row.gap:
             opened[number] = 0 if row.gap == "earlier" else END
-            self._target = Place(number) if row.gap == "earlier" else Place(number, 0, -1, float(END >> 28))
+            self._target = Place(number) if row.gap == "earlier" else Place(number, 0, -1, time.time())
         elif opened.pop(number, -1) == -1:
             opened[number] = 0
         self.following = False

@@ -1,0 +1,47 @@
+"""Holding the terminal: signals end the app in good order, and so does a terminal that goes away."""
+
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from io import BufferedWriter, FileIO, TextIOWrapper
+
+_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class _Output(TextIOWrapper):
+    """An error would end Textual's writing thread, and the app would then wait for it for ever."""
+
+    lost: Callable[[], object]
+
+    def write(self, text: str) -> int:
+        try:
+            return super().write(text)
+        except OSError:
+            self.lost()
+            return len(text)
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        except OSError:
+            self.lost()
+
+
+@contextlib.contextmanager
+def holding_terminal(end: Callable[[int], object]) -> Iterator[None]:
+    """`end` gets a signal's number, on any thread."""
+    output = _Output(BufferedWriter(FileIO(sys.stdout.fileno(), "w", closefd=False)), "utf-8", "replace")
+    output.lost = lambda: end(signal.SIGHUP)
+    watched = (number for number in _ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN)
+    handlers = {number: signal.signal(number, lambda received, _: end(received)) for number in watched}
+    # Textual draws on standard error, which the user may have sent to a file.
+    standard_error, sys.__stderr__ = sys.__stderr__, output  # type: ignore[misc]
+    try:
+        yield
+    finally:
+        sys.__stderr__ = standard_error  # type: ignore[misc]
+        with contextlib.suppress(OSError):
+            output.close()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -1,0 +1,113 @@
+import pytest
+
+from tests.support.native import alive, header, line, spool
+from turnwatch.demo import running_agents
+from turnwatch.history.operator import receipts
+
+
+@pytest.mark.parametrize("size", [(80, 24), (200, 50)])
+async def test_a_stuck_session_among_thirty_is_seen_and_cancelled_in_two_keys(opened, size):
+    with running_agents(30) as agents:
+        async with opened(agents, size=size) as operator:
+            await operator.sees("! stuck", "→ ")
+            stuck = operator.selected
+            await operator.sees(f"! {stuck.findings[0].kind}  {stuck.findings[0].evidence[:14]}")
+            await operator.press("x")
+            await operator.sees(f"Cancel {stuck.name}?", "This ends the running turn")
+            await operator.press("y")
+            await operator.sees("✓ cancel confirmed")
+            assert (operator.selected.key, operator.selected.last_turn) == (stuck.key, "cancelled")
+
+
+async def test_only_a_yes_sends_anything(opened, demo):
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        await operator.press(
+            "x", "enter", "x", "n", "x", "escape", "x", "q", "s", *"xy", "escape", "s", "enter"
+        )
+        await operator.sees("Steer api-retries")
+        await operator.press("escape")
+        assert not operator.app.main.orders.tickets
+        await operator.press("x")
+        await operator.sees("Yes (y)")
+        await operator.pilot.click("Sheet", offset=(16, operator.app.screen.pane.size.height - 2))
+        await operator.sees("✓ cancel confirmed")
+
+
+async def test_steer_approve_and_compact_each_get_a_receipt(opened, demo):
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        await operator.press("s", *"skip iq", "backspace", "t", "enter")
+        await operator.sees("steer confirmed", "» queued", '"skip it"')
+        await operator.select("docs-site")
+        await operator.press("a")
+        await operator.sees("It will go ahead with: git push --force origin gh-pages")
+        await operator.press("y")
+        await operator.sees("approve confirmed")
+        await operator.select("orders-index")
+        await operator.press("c", "y")
+        await operator.sees("compact sent", "● running  manual")
+
+
+async def test_marked_sessions_get_one_dialog_and_a_receipt_each(opened, demo):
+    async with opened(demo) as operator:
+        for name in ("api-retries", "translate-ui", "orders-index"):
+            await operator.select(name)
+            await operator.press("space")
+        await operator.press("x")
+        await operator.sees("Cancel 2 sessions?", "refused: no turn is running")
+        await operator.press("y")
+        await operator.sees(
+            "Receipts",
+            "cancel confirmed  api-retries",
+            "cancel confirmed  translate-ui",
+            "cancel refused  orders-index",
+        )
+        assert not operator.app.main.sessions.marked
+
+
+async def test_an_action_is_bound_to_the_turn_on_screen_when_the_key_was_pressed(opened, demo):
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        await operator.press("x")
+        (path,) = (sighting.source for sighting in operator.selected.sightings)
+        with open(path, "ab") as file:
+            file.write(line("turn_ended") + line("turn_started", turn="later"))
+        await operator.until(lambda: operator.selected.turn == "later")
+        await operator.press("y")
+        await operator.sees("cancel refused", "another is")
+
+
+async def test_a_refusal_says_why_and_is_kept(opened):
+    spool("s1", header(**alive()), line("prompt", text="work"))
+    async with opened() as operator:
+        await operator.sees("working")
+        await operator.press("x")
+        await operator.sees("Cannot cancel", "this session takes no cancel")
+        history = operator.app.monitor.history
+        await operator.until(
+            lambda: [r.outcome for r in receipts(history, operator.selected.key)] == ["refused"]
+        )
+
+
+async def test_read_only_has_no_actions(opened, demo):
+    async with opened(demo, read_only=True) as operator:
+        await operator.sees("read-only", "! stuck", without="x cancel")
+        await operator.press(*"xycysyaydyX")
+        assert not operator.app.main.orders.tickets
+
+
+async def test_next_visits_all_who_need_a_person_and_a_snoozed_one_does_not(opened, demo):
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        await operator.press("z")
+        await operator.sees("hung_tool (snoozed)")
+        visited = set()
+        for _ in range(6):
+            await operator.press("n")
+            visited.add(operator.selected.name)
+        assert {"docs-site", "lockfile-bump", "translate-ui"} <= visited
+        assert not visited & {"api-retries", "orders-index"}
+        await operator.select("api-retries")
+        await operator.press("z")
+        await operator.sees("! hung_tool")
