@@ -1,9 +1,9 @@
 import os
 import signal
 import subprocess
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.terminal import Tmux
 from tests.support.typist import Typist

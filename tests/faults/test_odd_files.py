@@ -9,6 +9,7 @@ import zstandard
 from tests.support.reading import read
 from tests.support.recordings import by_format, outcome
 from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Decoder, Format
 
 
 def each_record(data, change):
@@ -56,9 +57,8 @@ HARMLESS = {
 
 
 def test_every_format_that_can_be_a_file_has_a_recording():
-    files = {
-        name for name, format in registry.formats().items() if format.recognise is not type(format).recognise
-    }
+    never = Format("", 0, Decoder, "notes").recognise
+    files = {name for name, format in registry.formats().items() if format.recognise is not never}
     assert files - set(by_format()) == set()
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import BinaryIO
 from zlib import crc32
 
@@ -31,8 +30,7 @@ def _guard(descriptor: int, offset: int) -> int:
     return crc32(os.pread(descriptor, size, offset - size), crc32(os.pread(descriptor, size, 0)))
 
 
-@dataclass(frozen=True, slots=True)
-class FileReader:
+class FileReader(msgspec.Struct, frozen=True):
     name: str  # its absolute path
 
     def signature(self) -> str:

@@ -7,8 +7,9 @@ offsets stay valid when old segments go. A line is: arrival time, space, resume 
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from turnwatch.channels.records import Batch, split_lines
 from turnwatch.core.secrets import mask_bytes
@@ -89,8 +90,7 @@ class SpoolWriter:
         os.close(self._descriptor)
 
 
-@dataclass(frozen=True)
-class SpoolReader:
+class SpoolReader(msgspec.Struct, frozen=True):
     name: str
     folder: Path
 

@@ -5,8 +5,9 @@ import os
 import re
 import shlex
 import stat
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from turnwatch.channels.processes import ProcessId, identify, is_own
 
@@ -51,8 +52,7 @@ def _is_faint(parameters: str, faint: bool) -> bool:
     return faint
 
 
-@dataclass(frozen=True)
-class Pane:
+class Pane(msgspec.Struct, frozen=True):
     """Where a process says that it runs. Every method first checks that this is still true."""
 
     process: ProcessId

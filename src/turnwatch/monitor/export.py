@@ -6,11 +6,11 @@ from typing import TextIO
 
 import msgspec
 
-from turnwatch.history.errors import StoredError
-from turnwatch.monitor.objects import Object, cleaned, error_object
+from turnwatch.monitor.objects import Object, cleaned
 
-ERROR_COLUMNS = tuple(
-    error_object(StoredError(0, "", "", "", "", 0, "", None, None, "", False, False, None, "", ""))
+ERROR_COLUMNS = (
+    *("id", "time", "session", "runtime", "host", "project", "code", "native_code", "http_status"),
+    *("retry", "fatal", "inferred", "message", "tool"),
 )
 
 

@@ -5,22 +5,21 @@ import re
 import sqlite3
 import stat
 import time
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+import msgspec
 
 from turnwatch.channels.database import SQLITE_MAGIC, open_read_only
 from turnwatch.runtimes import registry
 from turnwatch.runtimes.api import Database, Folder, Source, Stream, Unreadable
 
 
-@dataclass(frozen=True)
-class File:
+class File(msgspec.Struct, frozen=True):
     path: Path
 
 
-@dataclass(frozen=True)
-class Pipe(Stream):
+class Pipe(Stream, frozen=True):
     """A stream that ends, and cannot be connected again."""
 
 

@@ -4,7 +4,8 @@ import logging
 import sqlite3
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from turnwatch.channels.records import Reader
 from turnwatch.history.store import History
@@ -17,8 +18,7 @@ MOST_AT_ONCE = 8  # sources that are open in mid-read
 LONGEST_PAUSE = 60.0
 
 
-@dataclass(slots=True, eq=False)
-class Tracked:
+class Tracked(msgspec.Struct, eq=False):
     """One source, and how reading it has gone."""
 
     reader: Reader

@@ -10,8 +10,9 @@ screen are checked before every key, and text and Enter go only to an idle agent
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+import msgspec
 
 from turnwatch.channels.processes import ProcessId
 from turnwatch.channels.tmux import Pane, Screen, TmuxError, pane_of
@@ -43,8 +44,7 @@ _WHY_NOT = {
 }
 
 
-@dataclass(frozen=True)
-class Keyboard:
+class Keyboard(msgspec.Struct, frozen=True):
     pane: Pane
     # Called before every key. It raises `Refused` if the process has moved on to another session.
     read: Callable[[Screen], Reading]

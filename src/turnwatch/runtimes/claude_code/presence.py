@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
+
+from msgspec.structs import replace
 
 from turnwatch.channels.processes import ProcessId
 from turnwatch.core.events import RequestOpened

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -21,8 +20,7 @@ class _IndexLine(msgspec.Struct):
     thread_name: str
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(msgspec.Struct, frozen=True):
     path: Path
 
     @classmethod

@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from dataclasses import dataclass, field
+
+import msgspec
 
 from turnwatch.channels.processes import ProcessId, identify, own_processes
 from turnwatch.runtimes.codex.home import Home
@@ -12,12 +13,11 @@ from turnwatch.runtimes.codex.rollout import ROLLOUT_NAME
 _FLOCK = re.compile(r"^\d+: FLOCK +ADVISORY +WRITE (\d+) \w+:\w+:(\d+) ", re.MULTILINE)
 
 
-@dataclass
-class Writer:
+class Writer(msgspec.Struct):
     process: ProcessId
     arguments: list[str] | None  # None: it is not known to be a Codex of this user
-    locks: set[str] = field(default_factory=set)  # thread ids
-    rollouts: set[str] = field(default_factory=set)
+    locks: set[str] = set()  # thread ids
+    rollouts: set[str] = set()
 
     @property
     def threads(self) -> set[str]:

@@ -1,7 +1,8 @@
 """The actions that a server, and the terminal of a `run --listen`, can take."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from turnwatch.channels.processes import ProcessId
 from turnwatch.core.actions import Order
@@ -25,8 +26,7 @@ def _doubt(session: Session) -> str:
     return ""
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(msgspec.Struct, frozen=True):
     server: Server
     route_id: Callable[[], str]  # the id under which the server takes requests for this session
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,8 +25,7 @@ class _RunFile(msgspec.Struct):
     started_at: str
 
 
-@dataclass
-class Instance:
+class Instance(msgspec.Struct):
     process: ProcessId
     started: float
     data_folder: Path

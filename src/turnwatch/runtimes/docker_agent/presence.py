@@ -4,8 +4,9 @@ import logging
 import signal
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
+
+import msgspec
 
 from turnwatch.core.merge import SLACK
 from turnwatch.core.session import Session, Status
@@ -27,8 +28,7 @@ _SUB_SESSION = "a sub-session runs inside its parent's turn: act on the parent"
 _NOT_LISTENING = "start it with `docker agent run --listen 127.0.0.1:0`, in tmux"
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(msgspec.Struct, frozen=True):
     """A server that the user named."""
 
     server: Server
@@ -36,8 +36,7 @@ class Remote:
     session: str = ""
 
 
-@dataclass(frozen=True)
-class Scene:
+class Scene(msgspec.Struct, frozen=True):
     instances: Sequence[Instance]
     remotes: Mapping[str, Remote]  # by their stream's name
     databases: Collection[str]  # the user's own, and not copies
