@@ -1,6 +1,7 @@
 """The rules for actions, against an agent whose answers and events the test chooses."""
 
 import json
+import os
 import socketserver
 import subprocess
 import threading
@@ -11,8 +12,11 @@ import pytest
 from tests.support.commands import TURNWATCH, objects, turnwatch
 from tests.support.native import alive, append, header, line, spool
 from tests.support.waiting import wait_for
+from turnwatch.core.actions import order_for
 from turnwatch.history.operator import receipts
+from turnwatch.monitor import acting
 from turnwatch.monitor.engine import Monitor
+from turnwatch.runtimes.api import Control
 
 ACTIONS = ["cancel", "compact", "steer", "approve", "deny"]
 CANCELLED = line("turn_ended", outcome="cancelled")
@@ -125,3 +129,18 @@ def test_terminate_ends_the_process_that_the_header_names_and_no_other():
         spool("real", header("real", **alive(process.pid)), line("prompt"))
         assert objects("terminate", "real", "--yes")[0]["outcome"] == "confirmed"
         assert process.wait() == -15
+
+
+def send_through(send, action, timeout):
+    """The receipt for an order that `send` delivers. It is given the session's file."""
+    path = spool("real", header("real", **alive()), line("prompt"))
+    with Monitor([str(path)]) as monitor:
+        (session,) = monitor.catch_up().sessions
+        control = Control("test", lambda order, before: send(path))
+        order = order_for(action, session, timeout=timeout)
+        monitor.start()
+        return acting._send_and_confirm(monitor, order, session, control)
+
+
+def test_a_session_that_leaves_its_source_is_no_proof_that_its_process_ended():
+    assert send_through(lambda path: os.truncate(path, 0), "terminate", 0.5).outcome == "unconfirmed"

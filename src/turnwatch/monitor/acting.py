@@ -112,8 +112,10 @@ def _await_verdict(monitor: Monitor, order: Order, before: Session, sent: float)
             monitor.refresh(order.key)
             asked = time.monotonic()
         snapshot = monitor.snapshot
-        after = snapshot.session(order.key) or msgspec.structs.replace(before, alive=False, state="ended")
-        if found := verdict(order, before, after, sent):
+        after = snapshot.session(order.key)
+        if after is None and not before.sightings:  # only its process showed it
+            after = msgspec.structs.replace(before, alive=False, state="ended")
+        if after and (found := verdict(order, before, after, sent)):
             return found
         if late:
             return "unconfirmed", f"no sign of it within {order.patience:g} s; it was not sent again"
