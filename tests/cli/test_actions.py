@@ -144,3 +144,14 @@ def send_through(send, action, timeout):
 
 def test_a_session_that_leaves_its_source_is_no_proof_that_its_process_ended():
     assert send_through(lambda path: os.truncate(path, 0), "terminate", 0.5).outcome == "unconfirmed"
+
+
+@pytest.mark.parametrize(
+    ("then", "outcome", "timeout"), [(CANCELLED, "confirmed", 60), (b"", "unconfirmed", 0.2)]
+)
+def test_an_order_whose_answer_never_comes_may_still_have_landed(then, outcome, timeout):
+    def send(path):
+        append(path, then)
+        raise TimeoutError("no answer")
+
+    assert send_through(send, "cancel", timeout).outcome == outcome

@@ -87,7 +87,10 @@ def _send_and_confirm(monitor: Monitor, order: Order, before: Session, control: 
     provisional = receipt("unconfirmed", "turnwatch stopped before the outcome was known")
     row = monitor.write(lambda history: save_receipt(history, provisional))
     try:
-        answer = control.send(order, before)
+        try:
+            answer = control.send(order, before)
+        except TimeoutError:  # it may yet land, and "failed" would invite sending it twice
+            answer = None
         if isinstance(answer, Future):
             final = receipt(*_await_receipt(monitor, answer))
         else:
