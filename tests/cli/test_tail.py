@@ -51,3 +51,16 @@ def test_what_tail_prints_is_the_native_protocol(recording):
 def test_tail_stops_if_it_can_read_nothing(home):
     done = turnwatch("tail", home / "missing")
     assert (done.returncode, "no such file" in done.stderr) == (2, True)
+
+
+def test_tail_outlasts_a_file_that_is_empty_for_a_moment():
+    path = spool("one", header(), failed_turn(1))
+    with subprocess.Popen([*TURNWATCH, "tail", path], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
+        try:
+            assert any(b"turn_ended" in printed for printed in tail.stdout)
+            path.write_bytes(b"")
+            assert b"it is empty" in tail.stderr.readline()
+            append(path, header(), failed_turn(2, code="llm.quota"))
+            assert any(b"llm.quota" in printed for printed in tail.stdout)
+        finally:
+            tail.terminate()

@@ -59,7 +59,8 @@ def _follow(monitor: "Monitor", as_json: bool) -> Iterator[None]:
     monitor.start()
     told: Sequence[object] = ()
     while True:
-        ended = monitor.has_nothing_to_read()
+        # A file that cannot be read now may only be in the middle of being rewritten.
+        ended = bool(monitor.intake.finder.feeds) and monitor.has_nothing_to_read()
         snapshot = monitor.snapshot
         for problem in snapshot.problems:
             if problem not in told:
