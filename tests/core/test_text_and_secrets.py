@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from tests.support.folding import at, errors
+from tests.support.folding import at, errors, session
 from turnwatch.core import events as ev
 from turnwatch.core.secrets import mask
+from turnwatch.core.session import Status
 from turnwatch.core.text import age, clean, duration, one_line
 
 BODY = "Ab1Cd2Ef3Gh4Ij5Kl6Mn7Op8Qr9St0Uv1Wx2"
@@ -74,3 +75,7 @@ def test_the_end_of_a_long_output_does_not_keep_a_secret_whose_start_was_cut():
         output = "a line\n" * lines + key + "\nexit 1"
         (error,) = errors([at(0, ev.CallEnded, call="c", outcome="failed", output=output)])
         assert BODY[:12] not in mask(error.message) and error.message.endswith("exit 1")
+
+
+def test_a_title_that_only_the_runtimes_status_tells_is_masked():
+    assert session([], 0, Status(alive=True, title=f"try sk-{BODY}")).title == "try [masked]"

@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from turnwatch.core.fold import same_text
+from turnwatch.core.secrets import mask
 from turnwatch.core.session import RECENT, Session, Sighting, State, Status
 from turnwatch.core.text import one_line
 from turnwatch.core.view import Compaction, Counts, OpenCall, SessionKey, SteerNote, View
@@ -50,12 +51,13 @@ def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: f
     ended = any(view.ended and view.updated >= updated - SLACK for view in views)
     measured = max(views, key=lambda view: view.context_time)
     limit = status.context_limit or _first(view.context_limit for view in views)
+    named = status.title and mask(status.title)  # it has not been through history
     session = Session(
         key=key,
         sightings=ordered,
         parent=_first(view.parent for view in views) or "",
         parent_call=_first(view.parent_call for view in views) or "",
-        title=_first([*(v.title for v in views), status.title, *(v.first_prompt for v in views)]) or "",
+        title=_first([*(v.title for v in views), named, *(v.first_prompt for v in views)]) or "",
         cwd=_first(view.cwd for view in views) or status.cwd,
         model=_first(view.model for view in views) or "",
         alive=False if status.alive is None and ended else status.alive,
