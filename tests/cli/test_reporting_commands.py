@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -243,3 +244,21 @@ def test_reporting_loads_no_slow_library():
     assert not {"textual", "rich", "httpx2", "aiohttp", "watchfiles", "nats", "asyncio"} & set(
         done.stderr.split()
     )
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        ("PYTHONIOENCODING=latin-1 {} doctor", 0, ""),
+        ("{} prune --older-than 1d <&-", 0, ""),
+        ("TURNWATCH_LOG=$HOME/missing/log {} explain", 2, "No such file"),
+        ("{} explain --json > /dev/full", 2, "No space left"),
+        ("{} explain llm.auth --json > /dev/full", 2, "No space left"),
+    ],
+)
+def test_odd_standard_streams_give_no_traceback(command, status, message):
+    if "/dev/full" in command and not os.path.exists("/dev/full"):
+        pytest.skip("this system has no /dev/full")
+    done = subprocess.run(["sh", "-c", command.format(shlex.join(TURNWATCH))], capture_output=True)
+    assert (done.returncode, done.stderr.count(b"\n")) == (status, bool(message)), done.stderr
+    assert message.encode() in done.stderr

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -90,6 +91,27 @@ def turnwatch() -> None:
 
 
 def main() -> None:
+    if sys.stdin is None:  # it was closed, as some services do
+        sys.stdin = open(os.devnull)  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack a glyph
+    try:
+        try:
+            _run()
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except OSError as error:  # such as a full disk under redirected output
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush on the way out would fail again
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)  # quietly, as click does
+        from turnwatch.cli.common import warn
+
+        warn(str(error))
+        sys.exit(2)
+
+
+def _run() -> None:
     if os.environ.get("TURNWATCH_LOG"):
         import logging
 
