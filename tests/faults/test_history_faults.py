@@ -161,3 +161,12 @@ def test_history_and_spools_are_private_and_hold_no_secret():
     for path in [state_folder(), *state_folder().rglob("*")]:
         assert path.stat().st_mode & 0o077 == 0, path
         assert path.is_dir() or secret.encode() not in path.read_bytes(), path
+
+
+def test_prune_deletes_nothing_and_says_so_if_history_cannot_be_written():
+    path = spool("old", header(), failed_turn(1, at=1000))
+    os.utime(path, (1000, 1000))
+    (state_folder() / "history.db").mkdir()
+    done = turnwatch("prune", "--older-than", "1d")
+    assert (done.returncode, done.stdout, path.exists()) == (2, "", True)
+    assert "was not saved" in done.stderr

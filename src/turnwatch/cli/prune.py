@@ -38,6 +38,8 @@ def prune(older_than: str, yes: bool, dry_run: bool, as_json: bool) -> None:
             if not yes and sys.stdin.isatty():
                 click.confirm(f"Delete {what}?", default=False, abort=True, err=True)
             found = monitor.write(lambda history: prune_history(history, before, kept))
+            if monitor.history.in_memory:
+                raise Unusable(f"the pruning was not saved: {monitor.history.path} cannot be written")
             for spool in spools:
                 delete_spool(spool)
     if as_json:
