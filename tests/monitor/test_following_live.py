@@ -13,7 +13,7 @@ from tests.support.reading import read
 from tests.support.waiting import wait_for
 from turnwatch.channels.files import FileReader
 from turnwatch.core.query import Query
-from turnwatch.history import timeline
+from turnwatch.history import sessions, timeline
 from turnwatch.history.errors import ErrorSearch, evidence
 from turnwatch.monitor import backlog, engine, intake
 from turnwatch.monitor.bodies import bodies
@@ -182,3 +182,9 @@ def test_a_long_turn_is_read_in_pages_that_add_up():
             pages.insert(0, timeline.turn_page(monitor.history, session, 1, pages[0].earlier, size=500))
     assert len(pages) > 3
     assert [item.text for page in pages for item in page.items] == ["", *map(str, range(3000))]
+
+
+def test_a_query_survives_the_engine_finding_a_file_meanwhile(monkeypatch):
+    tracked = {"/a": None, "/b": None}
+    monkeypatch.setattr(sessions, "storable", lambda name: tracked.setdefault("/found", None) or name)
+    assert sessions.scope_condition(tracked.keys())[1] == ['["/a", "/b"]']
