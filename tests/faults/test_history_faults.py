@@ -15,6 +15,7 @@ from tests.support.recordings import outcome, samples
 from tests.support.waiting import wait_for
 from turnwatch.core.query import Query
 from turnwatch.history.errors import ErrorSearch
+from turnwatch.history.store import History
 from turnwatch.monitor.engine import Monitor
 from turnwatch.paths import state_folder
 
@@ -170,3 +171,13 @@ def test_prune_deletes_nothing_and_says_so_if_history_cannot_be_written():
     done = turnwatch("prune", "--older-than", "1d")
     assert (done.returncode, done.stdout, path.exists()) == (2, "", True)
     assert "was not saved" in done.stderr
+
+
+def test_two_monitors_that_meet_the_same_damage_go_on_with_the_same_new_history():
+    path = state_folder() / "history.db"
+    histories = [History(path), History(path)]
+    for history in histories:
+        history.recover(sqlite3.DatabaseError("database disk image is malformed"))
+    assert len({history.meta("identity") for history in histories}) == 1
+    for history in histories:
+        history.close()

@@ -29,6 +29,7 @@ class History:
         self._address = path.absolute().as_uri()
         self._local = threading.local()
         self._anchor: sqlite3.Connection | None = None
+        self._inode = 0
         try:
             self._open()
         except (sqlite3.DatabaseError, OSError) as error:
@@ -82,6 +83,7 @@ class History:
         make_private(self.path.parent)
         if not self.path.exists():
             os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
+        self._inode = self.path.stat().st_ino
         if self._version() < VERSION:
             self._use_write_ahead_log()
             self._migrate()
@@ -150,9 +152,12 @@ class History:
         aside = self.path.with_name(
             f"{self.path.name}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         )
-        for suffix in ("-wal", "-shm", ""):
-            if os.path.exists(f"{self.path}{suffix}"):
-                os.rename(f"{self.path}{suffix}", f"{aside}{suffix}")
+        if self.path.exists() and self.path.stat().st_ino == self._inode:
+            for suffix in ("-wal", "-shm", ""):
+                if os.path.exists(f"{self.path}{suffix}"):
+                    os.rename(f"{self.path}{suffix}", f"{aside}{suffix}")
+        else:  # another monitor has done it, and what is there now is its new history
+            aside = self.path.with_name(f"{self.path.name}.damaged-*")
         self._address = (
             f"{self.path.absolute().as_uri()}?fresh={os.urandom(4).hex()}"  # other threads reconnect
         )
