@@ -118,6 +118,7 @@ def test_errors_grouped_and_as_csv(agents):
         (["errors", "-q", "state:idle"], "applies to sessions"),
         (["explain", "llm.aut"], "did you mean llm.auth"),
         (["report", "nobody"], "no session"),
+        (["sessions", "~no-such-user/log"], "no such file"),
         (["sesions"], "Did you mean 'sessions'"),
     ],
 )

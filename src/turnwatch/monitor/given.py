@@ -44,7 +44,7 @@ def resolve(text: str) -> list[Source | File]:
         return [_pipe("stdin", take_stdin())]
     if is_address(text):
         return list(_behind_address(text))
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # pathlib's raises for a user that does not exist
     mode = path.stat().st_mode
     if stat.S_ISFIFO(mode):
         return [_pipe("pipe", str(path))]
