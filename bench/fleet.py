@@ -29,6 +29,8 @@ TARGET = 0.5
 WARM_UP = 5.0
 PROBE_EVERY = 0.1
 PATIENCE = 120.0
+# Forwarders stand for other machines. As its equals, they would leave the app a twenty-first of busy cores.
+BEHIND = ["nice", "-n", "10"]
 
 
 def story():
@@ -75,7 +77,9 @@ class Screen:
         self._terminal, inside = pty.openpty()
         stack.callback(os.close, self._terminal)
         termios.tcsetwinsize(inside, (60, 160))
-        self.process = start(stack, [url], home, stdin=inside, stdout=inside, stderr=inside)
+        self.process = start(
+            stack, [*TURNWATCH, url], home, stdin=inside, stdout=inside, stderr=inside, start_new_session=True
+        )
         os.close(inside)
         self.shown = {}
         self._rest = b""
@@ -95,11 +99,9 @@ class Screen:
             self.read(0.1)
 
 
-def start(stack, arguments, home, **options):
+def start(stack, command, home, **options):
     home.mkdir(exist_ok=True)
-    process = subprocess.Popen(
-        [*TURNWATCH, *arguments], env=environment(home), start_new_session=True, **options
-    )
+    process = subprocess.Popen(command, env=environment(home), **options)
     stack.callback(process.wait)
     stack.callback(process.kill)
     return process
@@ -163,7 +165,7 @@ def measure(hosts=20, sessions=1000, rate=2000, burst=10, seconds=20.0):
         for number, agent in enumerate(agents):  # or all would begin and end their turns together
             agent.go_on(1 + number % 33)
         forwarders = [
-            start(stack, ["forward", broker.url, "--name", home.name], home, stderr=subprocess.PIPE)
+            start(stack, [*BEHIND, *TURNWATCH, "forward", broker.url], home, stderr=subprocess.PIPE)
             for home in homes
         ]
         for forwarder in forwarders:
