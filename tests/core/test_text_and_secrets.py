@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -31,6 +32,7 @@ BODY = "Ab1Cd2Ef3Gh4Ij5Kl6Mn7Op8Qr9St0Uv1Wx2"
         "AWS_SECRET_ACCESS_KEY={}",
         '{{"password": "{}"}}',
         "--token={}",
+        "password:\t{}",
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],
 )
@@ -79,3 +81,14 @@ def test_the_end_of_a_long_output_does_not_keep_a_secret_whose_start_was_cut():
 
 def test_a_title_that_only_the_runtimes_status_tells_is_masked():
     assert session([], 0, Status(alive=True, title=f"try sk-{BODY}")).title == "try [masked]"
+
+
+def test_masking_never_breaks_json():
+    pieces = ["token", "password", "api_key", "Bearer ", "://", "sk-", "PRIVATE KEY-----", BODY, "@", "é"]
+    pieces += [*":=\"'\\ \n\t\b\x1b"]
+    choose = random.Random(1).choices
+    for _ in range(5000):
+        text = "".join(choose(pieces[:7]) + choose(pieces, k=2) + [BODY] + choose(pieces, k=2))
+        json.loads(mask(json.dumps({text: text, "twice": json.dumps(text)})))
+    prices = '{"cost_per_token":1.25e-06,"secret": 12345678E+3}'
+    assert mask(prices) == prices

@@ -23,8 +23,9 @@ _KEYS = rb"""(?x) (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) ) (
 _KEY_STARTS = (b"sk", b"rk", b"xo", b"AK", b"AI", b"gl", b"hf", b"np", b"gh", b"gi", b"ey")
 
 _SEPARATORS_AS_COLON = bytes(ord(":") if byte in b"=\"'\\ -" else byte for byte in range(256)).lower()
-_ASSIGNED = rb"""\\*["']?\s?[:=]\s?\\*["']?"""
-_VALUE = _ASSIGNED + rb"((?=[0-9_+/=.-]*[A-Za-z])[\w+/=.~@!#%^&*-]{8,})"
+_ASSIGNED = rb"""\\*["']?\s?[:=](?:\s|\\+[nt])?(?:\\*["'])?"""
+_NO_NUMBER = rb"(?!-?[0-9.]+[eE][+-]?[0-9]+[\s,}\]])"
+_VALUE = _ASSIGNED + _NO_NUMBER + rb"((?=[0-9_+/=.-]*[A-Za-z])[\w+/=.~@!#%^&*-]{8,})"
 
 # Known by what stands before them: text to find, and the pattern to try there. Its one group is the secret.
 _LABELS = {
