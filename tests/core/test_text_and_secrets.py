@@ -32,6 +32,8 @@ BODY = "Ab1Cd2Ef3Gh4Ij5Kl6Mn7Op8Qr9St0Uv1Wx2"
         "AWS_SECRET_ACCESS_KEY={}",
         '{{"password": "{}"}}',
         "--token={}",
+        "\x1b[01;31msk-{}\x1b[0m",
+        "\x1b[Kghp_{}",
         "password:\t{}",
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
     ],

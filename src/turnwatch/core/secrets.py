@@ -16,10 +16,11 @@ _WORDS_AS_X = bytes(ord("x" if byte in _WORD else " ") for byte in range(256))
 _LONG_WORD = b"x" * 16
 
 # Known by how they begin. Each starts with a long word, perhaps after an escape such as \n.
-_KEYS = rb"""(?x) (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) ) (
+_KEYS = rb"""(?x) (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) | (?<=[0-9\[][mK]) ) (
       sk-[\w-]{16,} | [sr]k_live_\w{16,} | xox[a-z]-[\w-]{11,} | AKIA[A-Z0-9]{16} | AIza[\w-]{30,}
     | glpat-[\w-]{20,} | (?:hf|npm)_[A-Za-z0-9]{30,} | (?:gh[posur]|github_pat)_\w{20,}
     | eyJ[\w-]{13,}\.[\w-]{8,}\.[\w-]* )"""
+_ESCAPE_END = rb"(?<=\\)[nrt]|(?<=[\[;])[0-9]*[mK]"
 _KEY_STARTS = (b"sk", b"rk", b"xo", b"AK", b"AI", b"gl", b"hf", b"np", b"gh", b"gi", b"ey")
 
 _SEPARATORS_AS_COLON = bytes(ord(":") if byte in b"=\"'\\ -" else byte for byte in range(256)).lower()
@@ -42,11 +43,17 @@ _LABELS = {
 _compiled = functools.cache(re.compile)
 
 
+def _past_escape(data: bytes, at: int) -> int:
+    """The end of a JSON escape, or of a colour, looks like the start of the word after it."""
+    found = _compiled(_ESCAPE_END).match(data, at)
+    return found.end() if found else at
+
+
 def _keys(data: bytes) -> Iterator[tuple[int, int]]:
     find = data.translate(_WORDS_AS_X).find
     at = find(_LONG_WORD)
     while at >= 0:
-        start = at + (data[at - 1 : at] == b"\\")
+        start = _past_escape(data, at) if data[at - 1] in b"\\[;" else at
         if data.startswith(_KEY_STARTS, start) and (found := _compiled(_KEYS).match(data, start)):
             yield found.span(1)
         end = find(b" ", at + len(_LONG_WORD))
