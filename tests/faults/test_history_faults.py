@@ -181,3 +181,12 @@ def test_two_monitors_that_meet_the_same_damage_go_on_with_the_same_new_history(
     assert len({history.meta("identity") for history in histories}) == 1
     for history in histories:
         history.close()
+
+
+def test_damage_inside_a_stored_value_is_damage_too():
+    spool("one", header(), failed_turn(1))
+    objects("sessions")
+    with closing(sqlite3.connect(state_folder() / "history.db")) as db, db:
+        db.execute("UPDATE views SET state = substr(state, 1, 20)")
+    done = turnwatch("errors")
+    assert (done.returncode, "llm.auth" in done.stdout, "damaged" in done.stderr) == (0, True, True)

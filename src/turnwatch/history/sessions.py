@@ -1,6 +1,7 @@
 """Finding the stored views of sessions."""
 
 import json
+import sqlite3
 from collections.abc import Collection, Iterator
 
 import msgspec
@@ -63,11 +64,14 @@ def sightings(history: History, scope: Scope, key: SessionKey) -> list[Sighting]
         " WHERE host = ? AND runtime = ? AND session = ?",
         (key.host, key.runtime, storable(key.id)),
     )
-    return [
-        Sighting(view, source, _decode_view(state))
-        for view, source, current, state in rows
-        if scope is None or (current and source in scope)
-    ]
+    try:
+        return [
+            Sighting(view, source, _decode_view(state))
+            for view, source, current, state in rows
+            if scope is None or (current and source in scope)
+        ]
+    except (msgspec.DecodeError, UnicodeError) as error:  # SQLite keeps no checksums of values
+        raise sqlite3.DatabaseError(f"a stored session cannot be read: {error}") from error
 
 
 def any_below(history: History, folder: str) -> bool:
