@@ -35,7 +35,9 @@ def main(path: Path) -> None:
             monitor.start()
             svg = asyncio.run(picture(monitor))
     # Rich's picture would fetch a web font.
-    path.write_text(re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL).replace("Fira Code", FONTS))
+    svg = re.sub(r"\s*@font-face \{.*?\}", "", svg, flags=re.DOTALL).replace("Fira Code", FONTS)
+    svg = svg.replace("font-size: 20px", "font-size: 20.26px")  # these fonts are a little narrower
+    path.write_text(svg.replace("<svg ", '<svg xml:space="preserve" ', 1))
 
 
 if __name__ == "__main__":

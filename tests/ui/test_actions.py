@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.native import alive, header, line, spool
+from tests.support.spooled import look
 from turnwatch.demo import running_agents
 from turnwatch.history.operator import receipts
 
@@ -111,3 +112,11 @@ async def test_next_visits_all_who_need_a_person_and_a_snoozed_one_does_not(open
         await operator.select("api-retries")
         await operator.press("z")
         await operator.sees("! hung_tool")
+
+
+async def test_what_was_agreed_to_is_sent_even_if_the_app_is_left_at_once(opened, demo):
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        await operator.press("x", "y")
+        operator.app.exit()
+    look(lambda session: session.last_turn == "cancelled", "api-retries")

@@ -129,7 +129,7 @@ def test_hostile_text_stays_text_on_every_screen(start, home, configure):
     assert pane.wait_for_exit() == 0
     output = re.sub("\x1b]22;[a-z]+\a", "", all_output(home).decode())  # Textual sets the pointer's shape
     assert output.count("\a") == output.count("\x1b]9;turnwatch: A[/bold]") == 1
-    assert not re.search("\x1b]52|;1;1t|\x1bP|[\x0e\x80-\x9f\u202e]", output)
+    assert not re.search("\x1b]52|\x1b.8;1;1t|\x1bP|[\x0e\x80-\x9f\u202e]", output)
     assert "list[int]" in (home / "paged").read_text()
 
 

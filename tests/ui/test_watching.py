@@ -98,7 +98,7 @@ async def test_any_of_many_turns_can_be_reached_and_opened(opened):
     async with opened() as operator:
         await operator.sees("599 turns", "task 599")
         await operator.press("2", "g")
-        await operator.sees_cursor_on("task 1 ")
+        await operator.sees_cursor_on("▸ 1 ✗ task 1 ")
         await operator.press("enter")
         await operator.sees("▾ 1 ✗", "› task 1 ", "turn 1 · 1 call")
         await operator.press("enter")
@@ -191,7 +191,7 @@ async def test_help_and_the_palette(opened):
         await operator.sees("Compact the context")
         await operator.press(*"Error hist")
         await operator.sees("Error history, across", without="Compact the context")
-        await operator.press("enter")
+        await operator.press("enter", "enter")
         await operator.sees("By code")
 
 

@@ -32,12 +32,8 @@ class Turnwatch(App[bool], inherit_bindings=False):
     """Its result is true if the user asked for the demo. Raises BadConfig."""
 
     TITLE = "turnwatch"
-    ENABLE_COMMAND_PALETTE = False  # it is opened through the table of keys
+    ENABLE_COMMAND_PALETTE = False  # the app has its own
     ALLOW_SELECT = False
-    CSS = """
-    CommandPalette > Vertical { width: 78; max-width: 100%; margin-top: 2; }
-    CommandPalette SearchIcon { display: none; }
-    """
 
     def __init__(self, monitor: Monitor, theme: str | None = None) -> None:
         plain = bool(os.environ.get("NO_COLOR"))
@@ -73,6 +69,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
     def on_unmount(self) -> None:
         self.monitor.on_change = None
         self._notifier.close()
+        self.main.orders.finish()
 
     async def on_event(self, event: events.Event) -> None:
         if not isinstance(event, events.Key) or event.is_forwarded:
@@ -82,8 +79,6 @@ class Turnwatch(App[bool], inherit_bindings=False):
         elif isinstance(self.screen, KeyedScreen):
             self.say([])
             await self.screen.take_key(event)
-        else:
-            await super().on_event(event)
 
     # From other threads
 

@@ -32,6 +32,7 @@ class Canvas(Widget):
     def redraw(self) -> None:
         width, height = self.outer_size
         if not (self.display and width and height):
+            self._painted_for = None  # it is drawn afresh when it next shows
             return
         before, self.lines = self.lines, self.draw(width, height)
         changed = [y for y in range(height) if before[y : y + 1] != self.lines[y : y + 1]]

@@ -1,8 +1,7 @@
 """What all screens share: keys are handled one at a time, so typing ahead lands where it was meant."""
 
 import inspect
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 from textual import events
@@ -100,6 +99,10 @@ class KeyedScreen(Screen[None], inherit_bindings=False):
     def hint(self, name: str, label: str = "") -> tuple[str, str]:
         return self.app.keys.shown(name), label or COMMANDS[name].label
 
+    def futile(self) -> Container[str]:
+        """The labels of keys that would be refused just now."""
+        return ()
+
     def last_hints(self) -> list[tuple[str, str]]:
         return [self.hint("help"), self.hint("back")]
 
@@ -107,8 +110,14 @@ class KeyedScreen(Screen[None], inherit_bindings=False):
         self.footer.set_height(2 if self.app.size.height >= TALL else 1)
 
     def _footer_lines(self, width: int) -> list[Line]:
+        futile = self.futile()
+
         def drawn(hints: list[tuple[str, str]]) -> Line:
-            pairs = ([(key, "accent bold"), (f" {label}", "muted")] for key, label in hints if key)
+            pairs = (
+                [(key, "muted" if label in futile else "accent bold"), (f" {label}", "muted")]
+                for key, label in hints
+                if key
+            )
             return [(" ", ""), *joined(pairs, ("  ", "")), (" ", "")]
 
         hints, last = self.hints(), drawn([] if self.typing else self.last_hints())
@@ -163,18 +172,6 @@ class KeyedScreen(Screen[None], inherit_bindings=False):
         await self.app.push_screen(Help())
 
     async def do_palette(self) -> None:
-        from turnwatch.ui.themes import theme_files
+        from turnwatch.ui.dialogs.palette import CommandPalette
 
-        later, shown = self.app.call_later, self.app.keys.shown
-        moves = ("up", "down", "page_up", "page_down", "palette", "theme")
-        commands = [
-            (command.help, partial(later, self.perform, name), f"{name}  {shown(name)}".replace("[", r"\["))
-            for name, command in COMMANDS.items()
-            if self.offers(name) and name not in moves
-        ]
-        commands += [
-            (f"Theme: {name}", partial(later, self.app.use_theme, name), "")
-            for name in theme_files()
-            if name.isprintable() and "[" not in name
-        ]
-        await self.app.search_commands(commands)
+        await self.app.push_screen(CommandPalette(self))

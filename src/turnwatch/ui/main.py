@@ -2,6 +2,7 @@
 
 from functools import partial, partialmethod
 
+from turnwatch.core.actions import ACTIONS
 from turnwatch.core.events import Action
 from turnwatch.core.session import Session
 from turnwatch.history.errors import StoredError, evidence
@@ -42,6 +43,9 @@ class MainScreen(Board):
         return [
             self.hint(name, "unmark" * (name == "back")) for name in dict.fromkeys(names) if self.offers(name)
         ]
+
+    def futile(self) -> set[Action]:
+        return set(ACTIONS).difference(*(session.can for session in self._chosen()))
 
     def last_hints(self) -> list[tuple[str, str]]:
         return [self.hint("help"), self.hint("back") if self.zoomed else self.hint("quit")]
@@ -115,6 +119,10 @@ class MainScreen(Board):
     async def _order(self, action: Action) -> None:
         with_marks = action not in ("approve", "deny")  # each request has to be read
         if sessions := self._chosen(with_marks):
+            if not with_marks and (asker := sessions[0].waits_with):
+                sessions = [
+                    session for session in self.listing.everything() if session.key == asker
+                ] or sessions
             await self.orders.ask(
                 action, sessions, self.sessions.marked.clear if with_marks else lambda: None
             )
@@ -222,10 +230,14 @@ class MainScreen(Board):
         """Closes whatever is open, and shows a place in any session, however old."""
         while self.app.screen is not self:
             self.app.pop_screen()
-        self.settled, self.listing.guest = True, session
+        self.settled = True
+        if not self.app.monitor.snapshot.session(session.key):
+            self.listing.guest = session
         self.update()
         if self.sessions.index_of(session.key) is None:
+            self.listing.all_sub_agents = True
             self.clear_filter()
+            self.update()
         self.sessions.move_to(self.sessions.index_of(session.key) or 0)
         self.activate(self.lower.turns)
         self.lower.turns.go_to(place, session.sightings[0].id)

@@ -21,6 +21,7 @@ from turnwatch.ui.looks import receipt_line
 if TYPE_CHECKING:
     from turnwatch.ui.app import Turnwatch
 
+SENDING_TAKES = 3.0  # at most
 RECEIPT_LASTS = 60.0  # under its session
 
 
@@ -53,6 +54,7 @@ class Orders:
     def __init__(self, app: "Turnwatch", changed: Callable[[], None]) -> None:
         self._app, self._changed = app, changed
         self.tickets: deque[Ticket] = deque(maxlen=500)
+        self._threads: list[threading.Thread] = []
 
     def in_flight(self, key: SessionKey) -> bool:
         return any(ticket.receipt is None and ticket.order.key == key for ticket in self.tickets)
@@ -97,8 +99,17 @@ class Orders:
     def _send(self, order: Order, plan: Plan) -> Ticket:
         ticket = Ticket(order, one_line(plan.session.name, 40))
         self.tickets.append(ticket)
-        threading.Thread(target=self._carry_out, args=(ticket, plan.refusal), daemon=True).start()
+        thread = threading.Thread(target=self._carry_out, args=(ticket, plan.refusal), daemon=True)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        thread.start()
         return ticket
+
+    def finish(self) -> None:
+        """On quitting: what the operator agreed to is still sent, but its outcome is not waited for."""
+        self._app.monitor.closing.set()
+        deadline = time.monotonic() + SENDING_TAKES
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
 
     def _carry_out(self, ticket: Ticket, refusal: str) -> None:
         monitor, order = self._app.monitor, ticket.order

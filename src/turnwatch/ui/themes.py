@@ -95,7 +95,7 @@ class Palette:
         return Style(bgcolor=self.colors[role]) if role in BACKGROUNDS else Style(color=self.colors[role])
 
     def for_textual(self, name: str) -> Theme:
-        """For the few widgets that Textual draws: text fields and the command palette."""
+        """For what Textual draws: text fields, and the shade behind a dialog."""
         colors = self.colors
         return Theme(
             name,
@@ -109,9 +109,4 @@ class Palette:
             warning=colors["warning"],
             error=colors["bad"],
             dark=self.dark,
-            variables={
-                "block-cursor-background": colors["selection"],
-                "block-cursor-blurred-background": colors["selection"],
-                "block-cursor-foreground": colors["text"],
-            },
         )

@@ -53,15 +53,16 @@ def describe_plans(action: Action, plans: Sequence[Plan], width: int) -> list[Li
             lines += [[]] * (len(plans) == 1) + wrap(plan.refusal, width, "", ("  ✗ refused: ", "bad bold"))
         for text in plan.consequences:
             lines += [] if text in shared else wrap(text, width, "warning", ("  ", ""))
-    if able:
-        lines.append([])
-        lines += [line for text in shared for line in wrap(text, width, "warning")]
-        if is_answer and (request := able[0].session.pending) and len(request.text) >= MESSAGE:
-            lines += wrap(
-                "That is only its start: open the request in Turns to read it all.", width, "bad bold"
-            )
-        lines += wrap(f"Sent via {', '.join(dict.fromkeys(plan.via for plan in able))}.", width, "muted")
-    return [*lines, []]
+    if not able:
+        return [*lines, []]
+    effects = [[], *(line for text in shared for line in wrap(text, width, "warning"))]
+    if is_answer and (request := able[0].session.pending) and len(request.text) >= MESSAGE:
+        effects += wrap(
+            "That is only its start: open the request in Turns to read it all.", width, "bad bold"
+        )
+    effects += wrap(f"Sent via {', '.join(dict.fromkeys(plan.via for plan in able))}.", width, "muted")
+    # A long list must not push the consequences out of sight.
+    return [*lines, *effects, []] if len(plans) == 1 else [*effects, *lines, []]
 
 
 class Confirm(Box):
@@ -86,7 +87,7 @@ class Confirm(Box):
             await super().take_key(event)
 
     def offers(self, name: str) -> bool:
-        return name not in ("details", "palette") and super().offers(name)
+        return name != "details" and super().offers(name)
 
     def do_next_pane(self, step: int = 1) -> None:
         self._yes = not self._yes

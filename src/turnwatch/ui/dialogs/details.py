@@ -23,7 +23,7 @@ from turnwatch.ui.panes.tools import Step
 from turnwatch.ui.panes.turns import TurnRow
 
 _RETRY = {
-    "never": "trying again as it is will not help",
+    "never": "it should not be retried automatically",
     "immediate": "it can be tried again at once",
     "backoff": "it can be tried again after a wait",
     "auth_refresh": "it can be tried again with new credentials",

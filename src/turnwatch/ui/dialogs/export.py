@@ -17,8 +17,12 @@ def export(search: ErrorSearch, path: Path) -> str:
     write = write_csv if path.suffix.lower() == ".csv" else write_json_lines
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(descriptor, "w", encoding="utf-8", newline="") as file:
-            write(map(error_object, search.oldest_first()), file)
+        try:
+            with open(descriptor, "w", encoding="utf-8", newline="") as file:
+                write(map(error_object, search.oldest_first()), file)
+        except BaseException:
+            path.unlink()  # a part would pass for the whole
+            raise
     except OSError as error:
         return f"{path}: {error.strerror}"
     return ""
@@ -47,7 +51,7 @@ class Export(AskingBox):
 
         if not self._lane.jobs:
             path = Path(os.path.expanduser(text)).absolute()
-            self._tell("Writing… Leaving now would stop it part way.", "muted")
+            self._tell("Writing… Esc gives it up.", "muted")
             self._lane.run(lambda: export(self._search, path), done)
 
     def _tell(self, text: str, roles: str) -> None:

@@ -79,5 +79,8 @@ class Box(KeyedScreen):
         self.pane.set_height(height)
         return width, height
 
+    def offers(self, name: str) -> bool:
+        return name != "palette" and super().offers(name)
+
     def do_details(self) -> None:
         self.do_back()

@@ -29,7 +29,9 @@ def context_chart(story: Story, width: int, height: int) -> list[Line]:
             after = bisect_left(readings, (attempt.ended or attempt.started, 0))
             mark = ("▼", "info") if attempt.outcome == "ok" else outcome(attempt.outcome)
             marks[min(after * drawn // count, drawn - 1)] = mark
-    most = max(limit or 0, *values)
+    most = max(values)
+    if limit and most > limit / 2:  # far below its limit, the chart would be a flat line
+        most = max(most, limit)
     colors = [fullness(value / limit) if limit else "accent" for value in values]
     lines = [[(" " * AXIS, ""), *marks]]
     for y, row in enumerate(columns(values, height - 1, most)):
@@ -82,7 +84,7 @@ class CompactionPane(RowList[Compaction]):
         left = [
             (f"{when(row.started)} ", "muted"),
             (f"{glyph} {row.outcome}  ", color),
-            (row.trigger or "compaction", ""),
+            (row.trigger or "trigger unknown", "" if row.trigger else "muted"),
             (f", attempt {row.attempt}" if row.attempt > 1 else "", "warning"),
             (f"  {row.code}", "bad") if row.code else (f"  {change}", ""),
         ]

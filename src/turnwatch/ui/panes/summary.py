@@ -74,7 +74,7 @@ def _diagnosis(session: Session) -> tuple[Line, str, list[str]]:
         answerable = "approve" in session.can
         advice = "" if answerable else "Answer it in the agent itself."
         if session.waits_with:
-            advice = "Its sub-agent, below it in the list, is the one that waits."
+            advice = "Its sub-agent is the one that waits."
         cures = ["approve", "deny", "cancel"] if answerable else ["cancel"]
         return [("? ", "warning bold"), (session.activity, "")], advice, cures
     if session.failure and session.state in ("failed", "retrying"):
