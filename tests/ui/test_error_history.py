@@ -1,11 +1,15 @@
 import csv
 import json
 import time
+from datetime import datetime
 
 import pytest
 
 from tests.support.commands import turnwatch
 from tests.support.native import failed_turn, header, line, spool
+from turnwatch.core.query import parse_query
+from turnwatch.history import errors
+from turnwatch.monitor.engine import Monitor
 
 WEEK_AGO = time.time() - 7 * 86400
 
@@ -53,8 +57,8 @@ async def test_an_error_opens_and_leads_to_its_turn_after_its_source_is_deleted(
 
 
 async def test_older_pages_come_as_the_cursor_nears_them_and_new_errors_show(opened):
-    errors = (line("error", message=f"fault {n}.", time=WEEK_AGO + n) for n in range(450))
-    spool("s1", header(), *errors)
+    faults = (line("error", message=f"fault {n}.", time=WEEK_AGO + n) for n in range(450))
+    spool("s1", header(), *faults)
     async with opened() as operator:
         await operator.press("e")
         await operator.sees("fault 449.", "450 errors")
@@ -78,3 +82,19 @@ async def test_export_writes_what_is_listed_and_never_replaces_a_file(opened, ol
     assert [json.loads(row)["code"] for row in (home / "out.jsonl").read_text().splitlines()] == [
         "llm.auth"
     ] * 3
+
+
+@pytest.mark.parametrize("text", ["fault", "odd", "-odd", "rare", "fault -rare"])
+def test_pages_found_among_the_nearest_errors_are_those_of_a_full_search(monkeypatch, text):
+    monkeypatch.setattr(errors, "NEAREST", 20)
+    words = (f"fault {'odd' * (n % 2)} {'rare' * (n % 30 == 0)}" for n in range(100))
+    spool(
+        "s1", header(), *(line("error", message=m, time=WEEK_AGO + n * 7 % 33) for n, m in enumerate(words))
+    )
+    with Monitor() as monitor:
+        monitor.catch_up()
+        search = errors.ErrorSearch(monitor.history, None, parse_query(text, datetime.now()))
+        paged = search.page(4)
+        while more := search.page(4, paged[-1]):
+            paged += more
+        assert paged[::-1] == list(search.oldest_first()) != []

@@ -63,6 +63,8 @@ class Evidence(NamedTuple):
 
 
 _COLUMNS = f"errors.id, {', '.join(StoredError._fields[1:])}"
+_HAS_WORDS = "errors.id IN (SELECT rowid FROM error_words WHERE error_words MATCH ?"
+NEAREST = 5000  # errors in which a page is looked for first
 
 
 def _like(pattern: str) -> str:
@@ -73,7 +75,7 @@ def _value_condition(field: str, value: str) -> Condition:
     if field == "text" and re.search(r"[^\W_]", value):
         # A phrase whose last word may be unfinished, so that results show while it is being typed.
         words = '"{}" *'.format(storable(value).replace('"', '""'))
-        return "errors.id IN (SELECT rowid FROM error_words WHERE error_words MATCH ?)", [words]
+        return f"{_HAS_WORDS})", [words]
     if field in ("text", "grep"):
         return r"message LIKE ? ESCAPE '\'", [f"%{_like(value)}%"]
     if field == "code" and (codes := known_codes(value)):
@@ -129,8 +131,21 @@ class ErrorSearch:
     def page(self, size: int, after: StoredError | None = None) -> list[StoredError]:
         """The newest first. `after` is the last error of the page before."""
         older, values = ("AND (time, id) < (?, ?)", [after.time, after.row]) if after else ("", [])
-        rows = self._select(_COLUMNS, f"{older} ORDER BY time DESC, id DESC LIMIT ?", [*values, size])
-        return list(map(StoredError._make, rows))
+        rest = (f"{older} ORDER BY time DESC, id DESC LIMIT ?", [*values, size])
+        rows = list(self._nearest(after)._select(_COLUMNS, *rest)) if _HAS_WORDS in self._where else []
+        return list(map(StoredError._make, rows if len(rows) == size else self._select(_COLUMNS, *rest)))
+
+    def _nearest(self, after: StoredError | None) -> "ErrorSearch":
+        """Only the next few thousand errors. Sorting all the matches of a common word takes far longer."""
+        until = f"WHERE time <= {after.time!r}" if after else ""
+        nearest = f"FROM (SELECT id, time FROM errors {until} ORDER BY time DESC LIMIT {NEAREST})"
+        bounds = f"rowid BETWEEN (SELECT min(id) {nearest}) AND (SELECT max(id) {nearest})"
+        where = self._where.replace(
+            _HAS_WORDS, f"+{_HAS_WORDS} AND {bounds} AND +rowid IN (SELECT id {nearest})"
+        )
+        narrowed = copy.copy(self)
+        narrowed._where = f"{where} AND time > (SELECT min(time) {nearest})"
+        return narrowed
 
     def total(self) -> Group:
         """Reads every match: on a large history, keep it off the screen's thread."""
