@@ -6,6 +6,7 @@ import os
 import pytest
 import zstandard
 
+from tests.support import native
 from tests.support.reading import read
 from tests.support.recordings import by_format, outcome
 from turnwatch.runtimes import registry
@@ -134,3 +135,16 @@ def test_a_file_and_its_archived_copy_are_one_session_with_its_history(sample, r
     assert outcome(read(folder)) == expected
     (folder / sample.name).unlink()
     assert outcome(read(folder)) == expected
+
+
+def test_errors_with_no_key_in_different_sources_of_a_session_are_all_kept(home):
+    def source(name, role, message, **more):
+        (home / name).write_bytes(native.header(role=role) + native.line("error", message=message, **more))
+        read(home / name)
+
+    source("first run", "stream", "retry of the first run", extra=True)
+    source("its copy", "stream", "retry of the first run", extra=True)
+    source("second run", "stream", "retry of the second run", extra=True)
+    source("record", "record", "the end")
+    kept = sorted(error.message for error in read().errors)
+    assert kept == ["retry of the first run", "retry of the second run", "the end"]

@@ -470,7 +470,9 @@ class Fold:
             event = replace(event, code="compaction.overflow")
         if not event.key:
             view.unkeyed_failures += 1
-            event = replace(event, key=f"#{view.unkeyed_failures}")
+            # Every stream of a session counts from 1, as its record does, so the ordinal is not enough.
+            told = "" if view.role == "record" else f"-{_checksum(mask(event.message)):x}"
+            event = replace(event, key=f"#{view.unkeyed_failures}{told}")
         if event == earlier:
             return
         if event.fatal:
