@@ -36,6 +36,7 @@ def shell(script):
         (shell("""echo '{"type":"turnwatch","version":1}'; cat"""), "upgrade the one there"),
         (shell("echo 'turnwatch: relay: no such file or directory' >&2; exit 2"), "is incompatible"),
         (shell("echo 'No such container: box' >&2; exit 1"), "cannot be reached: No such container: box"),
+        (shell("""echo 'pods "turnwatch-1" not found' >&2; exit 1"""), "cannot be reached"),
         (shell('exec "$@" </dev/null'), "the command must pass input on"),
         ("via:no-such-program box", "no-such-program cannot be run here"),
         ("via:docker exec 'box", "cannot be split into words"),

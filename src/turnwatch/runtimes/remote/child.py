@@ -13,6 +13,8 @@ from turnwatch.core.text import one_line
 
 LONGEST_LINE = 1 << 20
 GRACE = 2.0
+_LACKS_RELAY = r"turnwatch: relay: no such|'relay' is no command|No such command 'relay'"
+_NOT_FOUND = r"""(?i)turnwatch\\?["']?: .*(not found|no such file)"""  # not every tool passes status 127 on
 
 
 class Child:
@@ -71,13 +73,10 @@ class Child:
         said = " ".join(self._complaints) or f"{self._program} exited with status {status}"
         if greeted:
             return f"the link was lost: {said}"
-        if status == 127 or re.search(r"turnwatch\W.*(not found|no such file or directory\W*$)", said, re.I):
-            if "relay:" not in said and "'relay'" not in said:
-                return f"turnwatch is not installed there, or not on the PATH ({said})"
-        if re.search(r"\brelay\b", said) and re.search(
-            "no such|no command|usage|unknown|invalid", said, re.I
-        ):
+        if re.search(_LACKS_RELAY, said):
             return f"the turnwatch there is incompatible: it has no `relay` command; upgrade it ({said})"
+        if status == 127 or re.search(_NOT_FOUND, said):
+            return f"turnwatch is not installed there, or not on the PATH ({said})"
         if status == 0:
             return f"the turnwatch there is incompatible, or the command does not run it ({said})"
         return f"it cannot be reached: {said}"
