@@ -188,3 +188,11 @@ def test_a_query_survives_the_engine_finding_a_file_meanwhile(monkeypatch):
     tracked = {"/a": None, "/b": None}
     monkeypatch.setattr(sessions, "storable", lambda name: tracked.setdefault("/found", None) or name)
     assert sessions.scope_condition(tracked.keys())[1] == ['["/a", "/b"]']
+
+
+def test_closing_in_the_middle_of_a_look_does_not_wait_for_the_next_tick(monkeypatch):
+    monkeypatch.setattr(engine, "TICK", 90)
+    with Monitor() as monitor:
+        monitor.on_change = monitor.closing.set  # as if the look had used up the wake-up from `close`
+        monitor.start()
+        wait_for(lambda: not monitor._thread.is_alive())

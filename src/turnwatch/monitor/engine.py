@@ -161,7 +161,7 @@ class Monitor:
                 next_tick = time.monotonic() + TICK
             if busy:
                 time.sleep(0.001)  # lets other threads have the lock
-            else:
+            elif not self.closing.is_set():  # the look may have used up the wake-up from `close`
                 quick = self.intake.unwatched or self.intake.backlog.behind
                 self.intake.woken.wait(POLL_UNWATCHED if quick else next_tick - time.monotonic())
                 self.closing.wait(began + self.pace - time.monotonic())
