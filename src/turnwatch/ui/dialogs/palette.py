@@ -23,6 +23,11 @@ class Choice(NamedTuple):
     run: Callable[[], Awaitable[None]]
 
 
+def _rank(text: str, typed: str) -> tuple[bool, int]:
+    """The earliest exact match comes first, and what is merely similar last."""
+    return typed not in text, text.find(typed)
+
+
 class CommandPalette(AskingBox):
     verb = "run"
 
@@ -55,9 +60,7 @@ class CommandPalette(AskingBox):
         if (typed := self.field.value.strip().lower()) != self._typed:
             score = Matcher(typed).match if typed else lambda text: 1.0
             found = [choice for choice in self._all if score(choice.text)]
-            self._found = sorted(
-                found, key=lambda choice: (typed not in choice.text.lower(), -score(choice.text))
-            )
+            self._found = sorted(found, key=lambda choice: _rank(choice.text.lower(), typed))
             self._index, self._typed = 0, typed
             self.pane.refill()
 

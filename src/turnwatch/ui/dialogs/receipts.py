@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from textual import events
+
 from turnwatch.core.events import Action
 from turnwatch.ui.dialogs.confirm import describe_plans
 from turnwatch.ui.dialogs.sheet import Box
@@ -36,3 +38,9 @@ class Refusal(Box):
 
     def content(self, width: int) -> list[Line]:
         return describe_plans(self._action, self._plans, width)
+
+    async def take_key(self, event: events.Key) -> None:
+        if event.key in ("y", "n"):  # typed in answer to the question that was expected
+            self.do_back()
+        else:
+            await super().take_key(event)
