@@ -23,16 +23,20 @@ class Alerter:
     def __init__(self, started: float) -> None:
         self._started = started
         self._told: dict[SessionKey, dict[tuple[object, ...], None]] = {}
+        self._last_seen: dict[SessionKey, Session] = {}
 
     def step(self, sessions: Sequence[Session]) -> list[Alert]:
         """The episodes that have begun since the last step. Give it every session, each time."""
         alerts = []
         previous, self._told = self._told, {}
+        last_seen, self._last_seen = self._last_seen, {session.key: session for session in sessions}
         for session in sessions:
             first_sight = session.key not in previous
             if first_sight and session.state == "unknown":
                 continue  # it may still be loading, and its present is then no news
             told = self._told[session.key] = previous.get(session.key, {})
+            if not first_sight and last_seen[session.key] is session:
+                continue
             for names, alert in _episodes(session):
                 known = any(name in told for name in names)
                 for name in names:  # to the back, so that what still holds is not forgotten

@@ -85,8 +85,8 @@ class Board:
         self._merged.pop(key, None)
         self._stale.discard(key)
 
-    def load_changes(self, now: float) -> bool:
-        """Takes in what any monitor has saved. True if the runtimes should be asked about it at once."""
+    def load_changes(self, now: float) -> list[SessionKey]:
+        """Takes in what any monitor has saved. Returns the sessions to ask the runtimes about at once."""
         changed = stored.changed_since(self._history, self.revision)
         self.revision = max((revision for _, _, revision in changed), default=self.revision)
         horizon = self._horizon(now)
@@ -94,7 +94,7 @@ class Board:
         before = {key: self._merged.get(key) for key in keys}
         self.load(keys)
         self._merge(now)
-        return any(_turning_point(before[key], self._merged[key]) for key in keys if key in self._merged)
+        return [key for key in keys if key in self._merged and _turning_point(before[key], self._merged[key])]
 
     def refresh_all(self, now: float) -> None:
         """Time has passed, or a link has changed. Sessions that have grown old leave."""
@@ -153,6 +153,12 @@ class Board:
                 if status.alive is False or status.state == "idle":
                     gone |= {sighting.source for sighting in sightings}
         return gone
+
+    def probe_relayed(self, keys: Sequence[SessionKey]) -> None:
+        """What a host says of one session has no bearing on another, so a fleet need not be probed whole."""
+        found = self._ask([self._merged[key] for key in keys], only_these=True)
+        self._stale.update(key for key in keys if found.get(key) != self.presence.get(key))
+        self.presence = self.presence | {key: found.get(key, NOWHERE) for key in keys}
 
     def _ask(self, sessions: Sequence[Session], only_these: bool = False) -> dict[SessionKey, Presence]:
         found: dict[SessionKey, Presence] = {}

@@ -27,6 +27,8 @@ from turnwatch.runtimes.api import Presence
 TICK = 2.0
 POLL_UNWATCHED = 0.25
 LIVE_SLICE = 0.025
+PACE_PER_SESSION = 0.0001
+SLOWEST_PACE = 0.1
 CLOCK_JUMP = 20.0
 MOST_HANDOVERS = 5
 
@@ -164,7 +166,9 @@ class Monitor:
             elif not self.closing.is_set():  # the look may have used up the wake-up from `close`
                 quick = self.intake.unwatched or self.intake.backlog.behind
                 self.intake.woken.wait(POLL_UNWATCHED if quick else next_tick - time.monotonic())
-                self.closing.wait(began + self.pace - time.monotonic())
+                # With a thousand sessions, looks that follow at once would leave the screen no time.
+                pace = max(self.pace, min(len(self.snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE))
+                self.closing.wait(began + pace - time.monotonic())
         self.history.close()
 
     def _turn_of_the_loop(self, tick: bool) -> bool:
@@ -192,7 +196,10 @@ class Monitor:
         if ask or links != self._links:
             ask, self._links = True, links
             board.refresh_all(time.time())
-        if board.load_changes(time.time()) or ask:
+        turning = board.load_changes(time.time())
+        if turning and not ask and all(key.host for key in turning):
+            board.probe_relayed(turning)
+        elif turning or ask:
             # An agent's last words must be read before it is said to have left a turn open.
             intake.poll(board.probe(time.time()))
             if intake.reading and not intake.backlog.behind:
