@@ -111,7 +111,7 @@ def test_a_stalled_recorder_does_not_hold_the_output(start):
 
 def test_bad_lines_are_noted_and_the_rest_is_recorded(start):
     start("""
-        say("prompt", text="Use sk-" + "a1" * 20)
+        print(json.dumps({"type": "prompt", "session": "s", "text": "Use sk-" + "a1" * 20}))  # not flushed alone
         print("Warning: not JSON")
         print("break the decoder")
         say("reply", text="half \\ud83d")

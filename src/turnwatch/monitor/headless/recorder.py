@@ -9,7 +9,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -113,7 +113,7 @@ class Recorder:
             header = replace(self._header, runtime=format.runtime, role=format.role, blind=format.blind)
             file, decoder = SpoolFile(path, header), format.decoder(source=str(path))
             for chunk in split_lines(self._next_chunk):
-                self._write(file, [event for line in chunk.lines for event in self._decoded(decoder, line)])
+                self._write(file, (event for line in chunk.lines for event in self._decoded(decoder, line)))
             end = self._exit.get()
             self._write(
                 file, [e for name, fold in self._folds.items() for e in _closing(name, fold.view, end)]
@@ -137,11 +137,12 @@ class Recorder:
         if self._folds:
             yield ev.Notice(next(iter(self._folds)), text="A line of the run's output could not be read")
 
-    def _write(self, file: SpoolFile, events: list[ev.Event]) -> None:
+    def _write(self, file: SpoolFile, decoded: Iterable[ev.Event]) -> None:
+        """Each event is followed before the next is decoded, so a bad line knows the session before it."""
+        now = time.time()
+        events = [self._followed(replace(event, time=event.time or now)) for event in decoded]
         if not events:
             return
-        now = time.time()
-        events = [self._followed(replace(event, time=event.time or now)) for event in events]
         try:
             file.write(*events)
         except OSError as error:
