@@ -116,6 +116,8 @@ def test_errors_grouped_and_as_csv(agents):
     [
         (["errors", "--since", "soon"], "not a time"),
         (["errors", "-q", "state:idle"], "applies to sessions"),
+        (["errors", "--grep", "x" * 60_000], "could match none"),
+        (["errors", "-q", "tool:" + "*" * 60_000], "characters"),
         (["explain", "llm.aut"], "did you mean llm.auth"),
         (["report", "nobody"], "no session"),
         (["sessions", "~no-such-user/log"], "no such file"),

@@ -139,6 +139,15 @@ def test_an_approval_is_not_confirmed_by_a_cancel_or_by_the_opposite_answer():
     assert after(at(4, ev.TurnEnded, outcome="cancelled"))[0] == "failed"
 
 
+def test_a_wait_that_only_changes_its_name_confirms_no_approval():
+    def waiting(name):
+        return session(
+            [*BEGIN, CALL], now=3, status=Status(True, "waiting", START, ev.RequestOpened(request=name))
+        )
+
+    assert verdict(order_for("approve", waiting("a")), waiting("a"), waiting("b"), START + 3) is None
+
+
 def test_time_is_split_with_nothing_counted_twice():
     events = [
         at(10, ev.CallStarted, call="a"),

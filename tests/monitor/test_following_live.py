@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import subprocess
 import time
 
@@ -9,7 +10,7 @@ import pytest
 import watchfiles
 
 from tests.support.native import alive, append, failed_turn, header, line, spool
-from tests.support.reading import read
+from tests.support.reading import RECORDINGS, read
 from tests.support.waiting import wait_for
 from turnwatch.channels.files import FileReader
 from turnwatch.core.query import Query
@@ -196,3 +197,15 @@ def test_closing_in_the_middle_of_a_look_does_not_wait_for_the_next_tick(monkeyp
         monitor.on_change = monitor.closing.set  # as if the look had used up the wake-up from `close`
         monitor.start()
         wait_for(lambda: not monitor._thread.is_alive())
+
+
+def test_a_file_that_is_no_longer_followed_is_unknown_not_stuck(home):
+    (home / "given.jsonl").write_bytes(header() + hung_call(900))
+    assert read(home / "given.jsonl").root.stuck
+    assert (read().root.state, read().root.findings) == ("unknown", [])
+
+
+def test_a_saved_stream_with_no_times_does_not_reopen_a_turn_that_the_record_ended(home):
+    stream = shutil.copy(RECORDINGS / "codex/sigint.exec.jsonl", home)
+    session = read(stream, RECORDINGS / "codex/exec_sigint.rollout.jsonl").root
+    assert (session.last_turn, session.turn, session.calls) == ("cancelled", None, [])

@@ -49,6 +49,7 @@ def errors(
     as_csv: bool,
 ) -> None:
     """List past errors, oldest first."""
+    from turnwatch.core.fold import MESSAGE
     from turnwatch.core.query import BadQuery, Term, doubt
     from turnwatch.history.errors import ErrorSearch
     from turnwatch.runtimes.registry import runtimes
@@ -56,6 +57,8 @@ def errors(
     if as_json and as_csv:
         raise Unusable("choose one of --json and --csv")
     wanted = read_query(query, code=code, since=since, until=until)
+    if grep and len(grep) > MESSAGE:
+        raise Unusable(f"--grep: messages are kept up to {MESSAGE} characters, so this could match none")
     if grep:
         wanted = wanted.plus(Term("grep", (grep,)))
     with caught_up(sources, via, local) as monitor:

@@ -149,15 +149,17 @@ def _answer_verdict(action: Action, before: Session, after: Session) -> tuple[Ou
     if after.alive is False and after.last_turn == "running":
         return None
     wanted = "approved" if action == "approve" else "denied"
-    answers = {
-        closed.answer
-        for sighting in after.sightings
-        if (closed := sighting.view.last_answer)
-        and before.pending
-        and closed.request == before.pending.request
-    } - {""}
+    asked = before.pending.request if before.pending else None
+    closed = [c for sighting in after.sightings if (c := sighting.view.last_answer) and c.request == asked]
+    if after.pending and not closed and _finished_calls(after) == _finished_calls(before):
+        return None  # it may be the same wait, which another source has named differently
+    answers = {answer.answer for answer in closed} - {""}
     if answers and wanted not in answers:
         return "failed", f"somebody else {answers.pop()} it first"
     if not answers and action == "approve" and after.last_turn == "cancelled":
         return "failed", "the turn was cancelled first"
     return "confirmed", wanted
+
+
+def _finished_calls(session: Session) -> int:
+    return session.counts.tool_calls - len(session.calls)

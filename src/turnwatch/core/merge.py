@@ -16,6 +16,7 @@ from turnwatch.core.text import one_line
 from turnwatch.core.view import Compaction, Counts, OpenCall, SessionKey, SteerNote, View
 
 SLACK = 2.0  # two sources stamp the same moment up to this many seconds apart
+UNDATED = "times"  # among what a view is blind to: its turns have only their file's time
 RANK = {"record": 2, "stream": 1, "notes": 0}
 T = TypeVar("T")
 
@@ -155,6 +156,8 @@ def _combined(lead: Compaction, other: Compaction) -> Compaction:
 
 
 def _merge_turn(session: Session, views: Sequence[View], current: Sequence[View], status: Status) -> None:
+    # A source with no times of its own would always seem to be ahead.
+    views = [view for view in views if view is views[0] or UNDATED not in view.blind]
     told = [(view, view.turn) for view in views if view.turn and (view.role != "notes" or view is views[0])]
     if not told:
         return

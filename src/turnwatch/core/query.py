@@ -16,6 +16,7 @@ SESSION_FIELDS = ("state", "stuck")
 FIELDS = ("code", "runtime", "session", "project", "tool", "host", "status", "state", "since", "until")
 FLAGS = ("fatal", "stuck")
 MOST_TERMS = 40
+LONGEST = 2000
 
 _TOKEN = re.compile(r'(-?)(?:([A-Za-z]+):)?(?:"([^"]*)("?)|(\S*))\s*')
 
@@ -40,6 +41,8 @@ class Query(NamedTuple):
 
 
 def parse_query(text: str, now: datetime) -> Query:
+    if len(text) > LONGEST:
+        raise BadQuery(f"a query can have up to {LONGEST} characters")
     query = Query()
     for token in _TOKEN.finditer(text.strip()):
         minus, field, phrase, closed, word = token.groups()
@@ -83,7 +86,7 @@ def with_field(query: Query, field: str, value: str, now: datetime, negated: boo
     for one in values:
         if field == "state" and one not in get_args(State):
             raise BadQuery(f'"{one}" is not a state: use {", ".join(get_args(State))}')
-        if field == "status" and not re.fullmatch(r"[1-9][0-9x][0-9x]", one):
+        if field == "status" and not re.fullmatch(r"[1-9](?:[0-9][0-9x]|xx)", one):
             raise BadQuery(f'"{one}" is not an HTTP status: try 429 or 5xx')
     return query.plus(Term(field, values, negated))
 
@@ -105,9 +108,7 @@ def matches(value: str, pattern: str) -> bool:
 
 
 def as_pattern(field: str, value: str) -> str:
-    return {"session": f"{value}*", "project": f"*{value}*", "status": value.replace("x", "?")}.get(
-        field, value
-    )
+    return {"session": f"{value}*", "project": f"*{value}*"}.get(field, value)
 
 
 def session_matches(query: Query, session: Session) -> bool:

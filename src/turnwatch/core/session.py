@@ -47,7 +47,7 @@ class Sighting(msgspec.Struct):
     id: int
     source: str
     view: View
-    linked: bool = True  # false for a stream that is not connected now
+    linked: bool = True  # false for a stream that is not connected, or a file that is not followed
 
 
 class Session(msgspec.Struct, kw_only=True):

@@ -2,8 +2,10 @@
 
 import copy
 import re
+import sqlite3
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from contextlib import closing
+from typing import Literal, NamedTuple
 
 from turnwatch.core.query import SESSION_FIELDS, BadQuery, Query, Term, as_pattern, known_codes
 from turnwatch.core.timeline import Item, Placed, pair
@@ -63,26 +65,38 @@ class Evidence(NamedTuple):
 
 
 _COLUMNS = f"errors.id, {', '.join(StoredError._fields[1:])}"
-_HAS_WORDS = "errors.id IN (SELECT rowid FROM error_words WHERE error_words MATCH ?"
-NEAREST = 5000  # errors in which a page is looked for first
+NEAREST = 5000  # errors in which words are looked for first, without the index
 
 
 def _like(pattern: str) -> str:
     return re.sub(r"[\\%_]", r"\\\g<0>", storable(pattern))
 
 
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text)
+
+
+def _phrase(text: str) -> re.Pattern[str]:
+    """Finds what the index of words does."""
+    return re.compile(r"(?<![^\W_])" + r"[\W_]+".join(_words(text)), re.IGNORECASE)
+
+
 def _value_condition(field: str, value: str) -> Condition:
-    if field == "text" and re.search(r"[^\W_]", value):
+    if field == "text" and _words(value):
         # A phrase whose last word may be unfinished, so that results show while it is being typed.
         words = '"{}" *'.format(storable(value).replace('"', '""'))
-        return f"{_HAS_WORDS})", [words]
+        return "errors.id IN (SELECT rowid FROM error_words WHERE error_words MATCH ?)", [words]
     if field in ("text", "grep"):
         return r"message LIKE ? ESCAPE '\'", [f"%{_like(value)}%"]
     if field == "code" and (codes := known_codes(value)):
         return f"code IN ({', '.join('?' * len(codes))})", list(codes)
-    column = {"code": "native_code", "status": "http_status", "host": "iif(host = '', 'local', host)"}.get(
-        field, field
-    )
+    if field == "status":
+        return "coalesce(http_status, 0) BETWEEN ? AND ?", [int(value.replace("x", d)) for d in "09"]
+    if field == "session" and not {"*", "?"} & set(value):  # a range can use the index
+        return "session BETWEEN ? AND ?", [storable(value), storable(value) + "\U0010ffff"]
+    column = {"code": "native_code", "host": "iif(host = '', 'local', host)"}.get(field, field)
+    if field != "project" and not {"*", "?"} & set(value):
+        return f"{column} IS ? COLLATE NOCASE", [storable(value)]
     pattern = _like(as_pattern(field, value)).replace("*", "%").replace("?", "_")
     return rf"coalesce({column}, '') LIKE ? ESCAPE '\'", [pattern]
 
@@ -103,7 +117,10 @@ class ErrorSearch:
     ) -> None:
         """Raises BadQuery if the query has terms that errors lack."""
         self._history = history
-        parts = [_term_condition(term) for term in query.terms]
+        worded = [term for term in query.terms if term.field == "text" and _words(term.values[0])]
+        self._phrases = [(_phrase(term.values[0]), term.negated) for term in worded]
+        self._indexed = [_term_condition(term) for term in worded]
+        parts = [_term_condition(term) for term in query.terms if term not in worded]
         if query.since is not None:
             parts.append(("time >= ?", [query.since]))
         if query.until is not None:
@@ -111,18 +128,22 @@ class ErrorSearch:
         if session is not None:
             parts.append(("host = ? AND runtime = ? AND session = ?", list(session)))
         parts.append(("NOT hidden", []) if scope is None else _in_scope(scope))
-        self._where = " AND ".join(sql for sql, _ in parts)
-        self._values = [value for _, values in parts for value in values]
+        self._parts = parts
 
-    def _select(self, columns: str, rest: str = "", values: Sequence[object] = ()) -> Iterator[Any]:
+    def _select(
+        self, columns: str, rest: str = "", values: Sequence[object] = (), with_words: bool = True
+    ) -> sqlite3.Cursor:
+        parts = self._parts + self._indexed * with_words
+        where = " AND ".join(sql for sql, _ in parts)
+        bound = [value for _, part_values in parts for value in part_values]
         return self._history.db.execute(
-            f"SELECT {columns} FROM errors WHERE {self._where} {rest}", [*self._values, *values]
+            f"SELECT {columns} FROM errors WHERE {where} {rest}", [*bound, *values]
         )
 
     def within(self, by: GroupBy, value: str | None) -> "ErrorSearch":
         """Exactly the errors of one of `groups`."""
         narrowed = copy.copy(self)
-        narrowed._where, narrowed._values = f"{self._where} AND {by} IS ?", [*self._values, value]
+        narrowed._parts = [*self._parts, (f"{by} IS ?", [value])]
         return narrowed
 
     def oldest_first(self) -> Iterator[StoredError]:
@@ -131,21 +152,22 @@ class ErrorSearch:
     def page(self, size: int, after: StoredError | None = None) -> list[StoredError]:
         """The newest first. `after` is the last error of the page before."""
         older, values = ("AND (time, id) < (?, ?)", [after.time, after.row]) if after else ("", [])
-        rest = (f"{older} ORDER BY time DESC, id DESC LIMIT ?", [*values, size])
-        rows = list(self._nearest(after)._select(_COLUMNS, *rest)) if _HAS_WORDS in self._where else []
-        return list(map(StoredError._make, rows if len(rows) == size else self._select(_COLUMNS, *rest)))
-
-    def _nearest(self, after: StoredError | None) -> "ErrorSearch":
-        """Only the next few thousand errors. Sorting all the matches of a common word takes far longer."""
-        until = f"WHERE time <= {after.time!r}" if after else ""
-        nearest = f"FROM (SELECT id, time FROM errors {until} ORDER BY time DESC LIMIT {NEAREST})"
-        bounds = f"rowid BETWEEN (SELECT min(id) {nearest}) AND (SELECT max(id) {nearest})"
-        where = self._where.replace(
-            _HAS_WORDS, f"+{_HAS_WORDS} AND {bounds} AND +rowid IN (SELECT id {nearest})"
-        )
-        narrowed = copy.copy(self)
-        narrowed._where = f"{where} AND time > (SELECT min(time) {nearest})"
-        return narrowed
+        order = f"{older} ORDER BY time DESC, id DESC LIMIT ?"
+        if self._phrases:
+            # The index is quick for a rare word, but lists every match of a common one before any is shown.
+            with closing(self._select(_COLUMNS, order, [*values, NEAREST], with_words=False)) as nearest:
+                found, read = [], 0
+                for error in map(StoredError._make, nearest):
+                    read += 1
+                    if all(
+                        bool(phrase.search(error.message)) != negated for phrase, negated in self._phrases
+                    ):
+                        found.append(error)
+                        if len(found) == size:
+                            return found
+            if read < NEAREST:
+                return found
+        return list(map(StoredError._make, self._select(_COLUMNS, order, [*values, size])))
 
     def total(self) -> Group:
         """Reads every match: on a large history, keep it off the screen's thread."""

@@ -51,6 +51,7 @@ CREATE TABLE errors (
     UNIQUE (session, key, runtime, host)
 );
 CREATE INDEX errors_by_time ON errors (time, hidden, code, fatal, runtime, http_status, tool, project, host, session);
+CREATE INDEX fatal_errors ON errors (time) WHERE fatal;
 CREATE INDEX errors_by_code ON errors (code, time, hidden, fatal);
 
 -- Where each view saw an error. `lead_up` is filled when the events before it are about to be deleted.
@@ -61,7 +62,9 @@ CREATE TABLE error_places (
 CREATE INDEX error_places_by_error ON error_places (error);
 
 -- The writer adds new errors to this index.
-CREATE VIRTUAL TABLE error_words USING fts5 (message, content = errors, content_rowid = id, columnsize = 0);
+CREATE VIRTUAL TABLE error_words USING fts5 (
+    message, content = errors, content_rowid = id, columnsize = 0, tokenize = 'unicode61 remove_diacritics 0'
+);
 CREATE TRIGGER error_removed AFTER DELETE ON errors BEGIN
     INSERT INTO error_words (error_words, rowid, message) VALUES ('delete', old.id, old.message);
 END;

@@ -148,6 +148,7 @@ class Finder:
             try:
                 if database := as_database(Path(path)):
                     self._add_database(database, given=False)
+                self._troubles.pop(path, None)
             except OSError as error:
                 self._troubles[path] = cause_of(error)
             except Unreadable:

@@ -88,5 +88,5 @@ def as_database(path: Path) -> Database | None:
                     if rows.recognise(connection):
                         return Database(path, format, rows)
     except sqlite3.Error as error:
-        raise Unreadable(f"the database cannot be read: {error}") from error
+        raise OSError(f"the database cannot be read: {error}") from error
     raise Unreadable("it is a database, but not an agent's")

@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
+from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import Batch, Reader
 from turnwatch.channels.repair import repair
-from turnwatch.core.events import Event, SessionInfo
+from turnwatch.core.events import Event, Prompt, SessionInfo, TurnStarted
 from turnwatch.core.fold import Fold
+from turnwatch.core.merge import UNDATED
 from turnwatch.core.view import SessionKey, View
 from turnwatch.history.store import History, storable
 from turnwatch.history.writer import Bookmark, Change, load_bookmark, load_view, prepare
@@ -167,7 +169,11 @@ class Ingest:
         """Events before a source's first timed record take its time, or with none in sight their arrival."""
         for event, place, record, arrival in self._timeless:
             force_setattr(event, "time", first_time or arrival)
-            self._fold(event).apply(event, place, record)
+            fold = self._fold(event)
+            fold.apply(event, place, record)
+            if first_time is None and isinstance(event, Prompt | TurnStarted):
+                if isinstance(self._reader, FileReader) and UNDATED not in fold.view.blind:
+                    fold.apply(SessionInfo(time=arrival, blind=(*fold.view.blind, UNDATED)))
         self._timeless = []
 
     def _fold(self, event: Event) -> Fold:

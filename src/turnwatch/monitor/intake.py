@@ -247,8 +247,9 @@ class Intake:
         return self.backlog.step() or bool(self.reading)
 
     def is_linked(self, source: str) -> bool:
+        """Whether a source is being followed now. A file that was given to an earlier run is not."""
         feed = self.finder.feeds.get(source)
-        return feed.is_up() if feed else not self.finder.is_stream(source)
+        return feed.is_up() if feed else source in self.finder.tracked and not self.finder.is_stream(source)
 
     def problems(self) -> Iterator[Problem]:
         yield from self.finder.problems(self._holds_sessions)
