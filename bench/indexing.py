@@ -85,20 +85,17 @@ def small(scratch):
 
 
 def large(scratch):
-    _, base, _, base_bytes = cold_and_warm(corpus(scratch, "200MB"), 3)
+    """The floor grows with the input, and also takes out the machine's changes of speed between corpora."""
+    base_floor, base, _, _ = cold_and_warm(corpus(scratch, "200MB"), 5)
     for label, name in (("2 GB", "2000MB"), ("10,000 small sessions", "10000")):
-        _, cold, _, size = cold_and_warm(corpus(scratch, name), 1)
-        per_byte, memory = (
-            (cold.seconds / size) / (base.seconds / base_bytes),
-            cold.mebibytes / base.mebibytes,
+        floor, cold, _, size = cold_and_warm(corpus(scratch, name), 1)
+        growth = (cold.seconds / floor.seconds) / (base.seconds / base_floor.seconds)
+        memory = cold.mebibytes / base.mebibytes
+        measured = (
+            f"{cold.seconds / floor.seconds:.2f} × its floor ({cold.seconds:.1f} s, {size / 1e6:.0f} MB)"
         )
-        measured = f"{per_byte:.2f} × the time for each byte ({cold.seconds:.1f} s, {size / 1e6:.0f} MB)"
-        row(
-            f"Cold, {label}",
-            f"{measured}, {memory:.2f} × the memory",
-            "1 ×, 1.5 ×",
-            per_byte <= 1 and memory <= 1.5,
-        )
+        measured += f"; against 200 MB, {growth:.2f} × that ratio and {memory:.2f} × the memory"
+        row(f"Cold, {label}", measured, "1 ×, 1.5 ×", growth <= 1 and memory <= 1.5)
 
 
 def peers(scratch):

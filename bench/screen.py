@@ -101,7 +101,7 @@ def idle(scratch):
     with Terminal(TURNWATCH, home) as app:
         app.seconds_until("agent-9", app.launched)
         app.drain(15)
-        before, seconds = sum(app.process.cpu_times()[:4]), 120  # long enough for two scans of all the files
+        before, seconds = sum(app.process.cpu_times()[:4]), 120  # long enough for a scan of all the files
         app.drain(seconds)
         share = (sum(app.process.cpu_times()[:4]) - before) / seconds
     row("Idle, 50 open sessions and 10,000 old ones", f"{share:.2%} of a core", "1%", share <= 0.01)
@@ -127,9 +127,7 @@ def long_session(scratch):
             app.drain(1)
             opened = app.seconds_from_keys("j", "case199998")
             app.seconds_from_keys("\t", "")
-            pages = [
-                app.seconds_from_keys("\x1b[5~", "case" if per_turn > 40 else "more") for _ in paced(app, 100)
-            ]
+            pages = [app.seconds_from_keys("\x1b[5~", "✓") for _ in paced(app, 100)]
         measured = f"{opened * 1000:.0f} ms; slowest of 100 pages {max(pages) * 1000:.0f} ms"
         row(f"Open and scroll 200,000 events in {shape}", measured, "200 ms", max(opened, *pages) <= 0.2)
 

@@ -54,7 +54,7 @@ class Terminal:
         while (left := deadline - time.perf_counter()) > 0:
             self._read(left)
 
-    def seconds_until(self, text, since, timeout=120):
+    def seconds_until(self, text, since, timeout=30):
         wanted, written = text.encode(), b""
         while wanted not in written:
             if time.perf_counter() - since > timeout:

@@ -26,7 +26,7 @@ from turnwatch.channels import records
 from turnwatch.monitor.engine import Monitor
 from turnwatch.runtimes import registry
 registry.formats()
-records.BATCH_BYTES = 2048
+records.BATCH_BYTES = 512
 for moment in map(int, sys.argv[2:]):
     if (child := os.fork()) == 0:
         monitor = Monitor([sys.argv[1]])

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 LONGEST_LINE = 64 << 20
-BATCH_BYTES = 2 << 20
+BATCH_BYTES = 256 << 10  # small enough to be decoded while it is still in the cache
 TOO_LONG = b"<a line over 64 MiB>\n"  # stands in for the line, and is counted as skipped like any bad one
 
 

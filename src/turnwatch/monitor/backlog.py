@@ -1,5 +1,6 @@
 """What has piled up in the sources while no monitor ran."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
 WORTH_A_WORKER = 8 << 20
 COST_OF_A_FILE = 16 << 10  # opening and saving one is about as slow as reading this much
 READ_AT_ONCE = 2 << 20  # of the newest sources, before a worker is up
+MOST_WORKERS = 4  # they share one writer's lock
+
+
+def _spare_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores - 1, MOST_WORKERS)
 
 
 class Backlog:
@@ -31,7 +38,7 @@ class Backlog:
         return 1 - sum(self._sizes.values()) / self._total
 
     def add(self, sizes: Iterable[tuple[Tracked, int]], background: bool) -> None:
-        """In the background only the newest few are read here. Otherwise this process works from the far end."""
+        """In the background only the newest few are read here. Otherwise this process takes its share."""
         newest_first = sorted(sizes, key=lambda pair: -pair[0].changed)
         for tracked, size in newest_first:
             self._sizes[tracked] = size + COST_OF_A_FILE
@@ -49,23 +56,34 @@ class Backlog:
                     self._own.insert(0, tracked)
                 else:
                     theirs.append(tracked)
-            self._start_workers(theirs, background)
+            count = max(_spare_cores(), 1)
+            self._start_workers((theirs[index::count] for index in range(count)), background)
         else:
-            # Small files last on both sides, so that neither is left with a large one when they meet.
-            sources.sort(key=lambda tracked: -self._sizes[tracked])
-            sources = sources[1::2] + sources[0::2][::-1]
-            self._own += sources
-            self._start_workers(sources[:-1], background)
+            own, *theirs = self._even_shares(sources, 1 + _spare_cores())
+            self._own += own
+            self._start_workers(theirs, background)
 
-    def _start_workers(self, sources: Sequence[Tracked], background: bool) -> None:
-        from turnwatch.monitor.indexer import Worker, spare_cores
+    def _even_shares(self, sources: Sequence[Tracked], count: int) -> list[list[Tracked]]:
+        shares: list[list[Tracked]] = [[] for _ in range(count)]
+        loads = [0] * count
+        for tracked in sorted(sources, key=lambda tracked: -self._sizes[tracked]):
+            lightest = loads.index(min(loads))
+            shares[lightest].append(tracked)
+            loads[lightest] += self._sizes[tracked]
+        return shares
 
-        count = min(max(spare_cores(), background), len(sources))
-        for index in range(count):
+    def _start_workers(self, shares: Iterable[Sequence[Tracked]], background: bool) -> None:
+        from turnwatch.monitor.indexer import Worker
+
+        for share in filter(None, shares):
             try:
-                self._workers.append(Worker(self._history, sources[index::count], background))
+                self._workers.append(Worker(self._history, share, background))
             except OSError:  # no process or no disk: this one does the work
-                self._own += sources[index::count]
+                self._own += share
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._workers)
 
     def step(self) -> bool:
         """Hands the reader its next share. True while there is more to do at once."""

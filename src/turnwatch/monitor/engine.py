@@ -20,11 +20,13 @@ from turnwatch.history.sessions import Scope
 from turnwatch.history.store import History, is_busy
 from turnwatch.monitor.board import NOWHERE, Board
 from turnwatch.monitor.finder import Problem
-from turnwatch.monitor.intake import Intake
+from turnwatch.monitor.intake import LIVELY, Intake
 from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import Presence
 
 TICK = 2.0
+QUIET_TICK = 4.0  # when nothing has been written for a minute
+POLL_LIVELY = 0.015
 POLL_UNWATCHED = 0.25
 LIVE_SLICE = 0.025
 PACE_PER_SESSION = 0.0001
@@ -160,16 +162,30 @@ class Monitor:
                 busy = False
                 self.closing.wait(TICK)
             if tick:
-                next_tick = time.monotonic() + TICK
+                next_tick = time.monotonic() + (
+                    TICK if self.intake.changed_within(60) else max(TICK, QUIET_TICK)
+                )
             if busy:
                 time.sleep(0.001)  # lets other threads have the lock
             elif not self.closing.is_set():  # the look may have used up the wake-up from `close`
-                quick = self.intake.unwatched or self.intake.backlog.behind
-                self.intake.woken.wait(POLL_UNWATCHED if quick else next_tick - time.monotonic())
+                self._wait_for_news(next_tick)
                 # With a thousand sessions, looks that follow at once would leave the screen no time.
                 pace = max(self.pace, min(len(self.snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE))
                 self.closing.wait(began + pace - time.monotonic())
         self.history.close()
+
+    def _wait_for_news(self, until: float) -> None:
+        """A watch that reports sooner would cost too much all day, so files that are being written are polled."""
+        intake = self.intake
+        if intake.unwatched or intake.backlog.behind:
+            until = min(until, time.monotonic() + POLL_UNWATCHED)
+        while (left := until - time.monotonic()) > 0:
+            lively = not self.pace and intake.changed_within(LIVELY)
+            if intake.woken.wait(min(left, POLL_LIVELY) if lively else left):
+                return
+            with self._lock:
+                if intake.poll_lively():
+                    return
 
     def _turn_of_the_loop(self, tick: bool) -> bool:
         intake = self.intake

@@ -16,13 +16,6 @@ from turnwatch.history.store import History
 from turnwatch.monitor.reading import Reading, Tracked
 from turnwatch.runtimes import registry
 
-MOST_WORKERS = 4  # they share one writer's lock
-
-
-def spare_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores - 1, MOST_WORKERS)
-
 
 class Worker:
     """Writes a byte to a pipe for each source that it is done with."""

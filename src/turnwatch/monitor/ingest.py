@@ -21,6 +21,7 @@ from turnwatch.runtimes import registry
 from turnwatch.runtimes.api import Decoder, Format, Unreadable
 
 RECORDS_TO_RECOGNISE = 200
+BATCHES_PER_CHANGE = 6
 BATCHES_TO_RECOGNISE = 3
 MOST_FOLDS_KEPT = 64
 LATEST_TIME = 1e11
@@ -65,13 +66,14 @@ class Ingest:
                 self._resume(stored, format)
         else:
             self._restart(stored)
-        unsaved = False
+        unsaved = 0
         for batch in self._recognised(self._reader.read(self.bookmark.position)):
             if batch.records:
-                if unsaved:
+                if unsaved == BATCHES_PER_CHANGE:
                     yield self._change("")
+                    unsaved = 0
                 self._take(batch)
-                unsaved = True
+                unsaved += 1
             self.bookmark = self.bookmark._replace(position=batch.position)
         if self._format is None and not self._given_format:
             if stored.token:  # emptied: what it held is no longer in it

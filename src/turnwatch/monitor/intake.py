@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from turnwatch.channels.watch import Watch
 
 HOT = 900.0  # sources that changed this lately are polled on every tick
-RESCAN_EVERY = 60.0
+LIVELY = 1.0  # and those that changed this lately, between the reports of the watch
+RESCAN_EVERY = 120.0
 RESCAN_UNWATCHED_EVERY = 5.0
 CONNECT_WITHIN = 20.0
 NOTES = "notes"  # the folder for what only an action's sender learned
@@ -45,6 +46,8 @@ class Intake:
         self.reading = Reading(history)
         self.backlog = Backlog(history, self.reading)
         self._hot: set[Tracked] = set()
+        self._lively: dict[Tracked, float] = {}
+        self._last_change = time.monotonic()
         self._troubled: set[Tracked] = set()
         self._watch: Watch | None = None
         self._watched: set[tuple[str, int]] = set()
@@ -103,7 +106,9 @@ class Intake:
         self.find(background)
 
     def catch_up(self, progress: Callable[[float], None] | None, drain_pipes: bool) -> None:
-        while self.busy and self.backlog.behind:
+        while (self.busy or self.backlog.has_workers) and self.backlog.behind:
+            if not self.reading:
+                time.sleep(0.002)
             if progress and (share := self.backlog.progress()) is not None:
                 progress(share)
             self.read(SAVE_EVERY, live=False)
@@ -142,6 +147,7 @@ class Intake:
 
     def _queue(self, tracked: Tracked) -> None:
         tracked.changed = time.time()
+        self._last_change = self._lively[tracked] = time.monotonic()
         self._hot.add(tracked)
         self.reading.add(tracked)
 
@@ -166,6 +172,18 @@ class Intake:
                 tracked.ingest = None
             elif now >= tracked.retry_at and tracked.name not in self.backlog.behind:
                 self._poll(tracked)
+
+    def changed_within(self, seconds: float) -> bool:
+        return time.monotonic() - self._last_change < seconds
+
+    def poll_lively(self) -> bool:
+        """True if there is now something to read."""
+        since = time.monotonic() - LIVELY
+        self._lively = {tracked: changed for tracked, changed in self._lively.items() if changed > since}
+        for tracked in list(self._lively):
+            if not tracked.pause and tracked.name not in self.finder.feeds:  # a stream wakes us itself
+                self._poll(tracked)
+        return bool(self.reading)
 
     def _poll(self, tracked: Tracked) -> None:
         try:
