@@ -49,7 +49,7 @@ def errors(
     as_csv: bool,
 ) -> None:
     """List past errors, oldest first."""
-    from turnwatch.core.fold import MESSAGE
+    from turnwatch.core.previews import MESSAGE
     from turnwatch.core.query import BadQuery, Term, doubt
     from turnwatch.history.errors import ErrorSearch
     from turnwatch.runtimes.registry import runtimes

@@ -5,8 +5,8 @@ from typing import Literal
 import msgspec
 
 from turnwatch.core.events import Action
-from turnwatch.core.fold import same_text
-from turnwatch.core.merge import SLACK
+from turnwatch.core.overlap import SLACK
+from turnwatch.core.previews import same_text
 from turnwatch.core.session import BUSY, Session
 from turnwatch.core.text import one_line, tokens
 from turnwatch.core.view import SessionKey

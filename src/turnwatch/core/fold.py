@@ -8,13 +8,11 @@ from msgspec.structs import replace
 
 from turnwatch.core import events as ev
 from turnwatch.core.codes import look_up
-from turnwatch.core.secrets import MASK, mask
+from turnwatch.core.previews import MESSAGE, PREVIEW, both_ends, same_text
+from turnwatch.core.secrets import mask
 from turnwatch.core.view import Compaction, Entry, OpenCall, SteerNote, Turn, View
 
-PREVIEW = 200
-MESSAGE = 1000
 RECORD = 4000  # bytes of an error's original record
-LONGEST_SECRET = 4000  # a private key of 4096 bits, and what may follow it
 REMEMBERED = 24  # finished calls, call results, steers and compactions
 LARGEST = 1 << 53  # any amount above is nonsense
 MOST_OPEN = 256  # calls and requests; a source that never closes them must not grow the view
@@ -25,7 +23,6 @@ _ANSWER_SHOWN_BY: dict[ev.CallOutcome, ev.Answer] = {
     "failed": "",
     "cancelled": "",
 }
-_MASKED = MASK.decode()
 
 NO_TURN = -1
 
@@ -49,25 +46,8 @@ def _amount(value: int | None) -> int | None:
     return value if value is not None and 0 <= value < LARGEST else None
 
 
-def _ends(text: str, limit: int) -> str:
-    """A command's verdict is often on its last lines, so keep both ends."""
-    if len(text) <= limit:
-        return text
-    # A secret is known by its start, so the end is masked before it is cut.
-    start, end = text[: limit // 2], mask(text[-LONGEST_SECRET:])
-    return f"{start}\n…\n{end[3 - limit // 2 :]}" if len(end) > limit or len(text) > LONGEST_SECRET else end
-
-
 def _checksum(text: str, start: int = 0) -> int:
     return crc32(text.encode(errors="replace"), start)
-
-
-def same_text(one: str, other: str) -> bool:
-    """Runtimes trim, or add a newline to, the messages that they are given, and history masks them."""
-    one, other = one[:PREVIEW], other[:PREVIEW]
-    if (_MASKED in one) != (_MASKED in other):
-        one, other = mask(one), mask(other)
-    return one.strip()[: PREVIEW // 2] == other.strip()[: PREVIEW // 2]
 
 
 class Fold:
@@ -334,7 +314,7 @@ class Fold:
             self._keep_common(ev.CallEnded("", event.time, call.id, outcome, output), output)
             return
         view.counts.tool_failures += 1
-        output = _ends(event.output, MESSAGE)
+        output = both_ends(event.output, MESSAGE)
         code = event.code or ("tool.denied" if outcome == "denied" else "tool.execution")
         self._keep(ev.CallEnded(event.session, event.time, call.id, outcome, output, code))
         message = output or call.summary
@@ -465,7 +445,7 @@ class Fold:
     def _failure(self, event: ev.Failure) -> None:
         view = self.view
         earlier = view.failure if view.failure and event.key == view.failure.key else None
-        event = _coded(replace(event, message=_ends(event.message, MESSAGE)))
+        event = _coded(replace(event, message=both_ends(event.message, MESSAGE)))
         if event.code == "llm.context_overflow" and view.just_compacted:
             event = replace(event, code="compaction.overflow")
         if not event.key:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from turnwatch.core import events as ev
-from turnwatch.core.fold import same_text
-from turnwatch.core.merge import SLACK
+from turnwatch.core.overlap import SLACK
+from turnwatch.core.previews import same_text
 from turnwatch.core.text import duration, tokens
 
 ItemKind = Literal["prompt", "reply", "call", "steer", "request", "compaction", "error", "notice", "end"]

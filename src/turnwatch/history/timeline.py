@@ -7,7 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from turnwatch.core.events import CallEnded, Event, SessionInfo, TurnEnded, Usage
-from turnwatch.core.merge import SLACK, merge_compactions, unrecorded_cancel, without_copies
+from turnwatch.core.merge import unrecorded_cancel, without_copies
+from turnwatch.core.overlap import SLACK, merge_compactions
 from turnwatch.core.session import Session, Sighting
 from turnwatch.core.timeline import Item, Placed, interleave, pair
 from turnwatch.core.view import Compaction, Entry, Turn

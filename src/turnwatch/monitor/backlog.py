@@ -59,9 +59,9 @@ class Backlog:
             count = max(_spare_cores(), 1)
             self._start_workers((theirs[index::count] for index in range(count)), background)
         else:
-            own, *theirs = self._even_shares(sources, 1 + _spare_cores())
+            own, *shares = self._even_shares(sources, 1 + _spare_cores())
             self._own += own
-            self._start_workers(theirs, background)
+            self._start_workers(shares, background)
 
     def _even_shares(self, sources: Sequence[Tracked], count: int) -> list[list[Tracked]]:
         shares: list[list[Tracked]] = [[] for _ in range(count)]

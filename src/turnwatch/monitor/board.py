@@ -10,14 +10,15 @@ from turnwatch.core.actions import ACTIONS, objection
 from turnwatch.core.events import Action
 from turnwatch.core.findings import Clock, diagnose
 from turnwatch.core.merge import merge
-from turnwatch.core.session import BUSY, RECENT, Finding, Session, Sighting, Status
+from turnwatch.core.session import BUSY, RECENT, Finding, Session, Sighting
 from turnwatch.core.text import one_line
 from turnwatch.core.view import SessionKey
 from turnwatch.history import operator
 from turnwatch.history import sessions as stored
 from turnwatch.history.store import History
+from turnwatch.monitor.presences import joined
 from turnwatch.runtimes import registry
-from turnwatch.runtimes.api import Control, Presence
+from turnwatch.runtimes.api import Presence
 
 NOWHERE = Presence()
 DEEPEST = 32  # sub-agents of sub-agents; it also ends a cycle of parents
@@ -58,11 +59,11 @@ class Board:
     def _horizon(self, now: float) -> float:
         return now - RECENT if self._scope is None else -1.0
 
-    def open(self, now: float, with_sessions: bool = True) -> None:
+    def open(self, now: float) -> None:
         self.revision = int(str(self._history.meta("revision")))
         self._first_look = float(str(self._history.meta("created")))
         self.load_marks(now)
-        keys = stored.keys_since(self._history, self._scope, self._horizon(now)) if with_sessions else ()
+        keys = stored.keys_since(self._history, self._scope, self._horizon(now))
         self.load({*keys, *self._sightings})
 
     def load_marks(self, now: float) -> None:
@@ -165,7 +166,7 @@ class Board:
         for runtime in registry.runtimes():
             try:
                 for key, presence in runtime.probe(sessions).items():
-                    found[key] = _both(found[key], presence) if key in found else presence
+                    found[key] = joined(found[key], presence) if key in found else presence
             except Exception as error:  # its sessions get no controls, and the others are not harmed
                 logging.getLogger(__name__).debug("probing %s", runtime.name, exc_info=True)
                 self.troubles[runtime.name] = (
@@ -263,29 +264,3 @@ def _turning_point(before: Session | None, after: Session) -> bool:
 
 def _standings(session: Session) -> list[object]:
     return [sighting.view.standing for sighting in session.sightings]
-
-
-def _both(one: Presence, other: Presence) -> Presence:
-    """Two runtimes can know one session, as with an add-on that speaks the native protocol."""
-    if one.status.alive is False and other.status.alive:
-        return other
-    if other.status.alive is False and one.status.alive:
-        return one
-    told, rest = (other.status, one.status) if other.status.state else (one.status, other.status)
-    status = Status(
-        rest.alive if told.alive is None else told.alive,
-        told.state,
-        told.since,
-        told.request,
-        told.unreachable or rest.unreachable,
-        told.title or rest.title,
-        told.cwd or rest.cwd,
-        told.context_limit or rest.context_limit,
-        told.sees + rest.sees,
-    )
-    controls: dict[Action, Control] = dict(one.controls)
-    for action, control in other.controls.items():
-        if action not in controls or controls[action].last_resort:
-            controls[action] = control
-    hint = max(one.hint, other.hint, key=len)
-    return replace(one, status=status, controls=controls, hint=hint, pid=one.pid or other.pid)

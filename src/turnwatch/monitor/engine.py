@@ -19,8 +19,8 @@ from turnwatch.history import operator
 from turnwatch.history.sessions import Scope
 from turnwatch.history.store import History, is_busy
 from turnwatch.monitor.board import NOWHERE, Board
-from turnwatch.monitor.finder import Problem
 from turnwatch.monitor.intake import LIVELY, Intake
+from turnwatch.monitor.problems import Problem, by_cause
 from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import Presence
 
@@ -231,7 +231,7 @@ class Monitor:
 
     def problems(self) -> list[Problem]:
         found = [*self.intake.problems(), *(Problem(*trouble) for trouble in self._board.troubles.items())]
-        found = list(_by_cause(found))
+        found = list(by_cause(found))
         return [Problem("history", self.history.warning), *found] if self.history.warning else found
 
     def _publish(self, snapshot: Snapshot) -> None:
@@ -339,15 +339,3 @@ class Monitor:
         for finding in session.findings:
             key, mark = finding.source or session.key, operator.Mark(finding.since, time.time() + seconds)
             self.write(partial(operator.save_mark, key=key, name=finding.kind, mark=mark))
-
-
-def _by_cause(problems: Sequence[Problem]) -> Iterator[Problem]:
-    """One cause can hit hundreds of discovered files, and is then told once."""
-    groups: dict[object, list[Problem]] = {}
-    for problem in problems:
-        groups.setdefault(problem if problem.given else problem.cause, []).append(problem)
-    for group in groups.values():
-        if len(group) > 3:
-            yield Problem(f"{min(group).source} and {len(group) - 1} more", group[0].cause)
-        else:
-            yield from sorted(group)

@@ -7,13 +7,14 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from turnwatch.channels.database import DatabaseReader
 from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import Reader
 from turnwatch.channels.spool import SpoolReader, spool_reader
 from turnwatch.monitor.given import File, Pipe, as_database, label, resolve
+from turnwatch.monitor.problems import Problem, cause_of
 from turnwatch.monitor.reading import Tracked
 from turnwatch.runtimes.api import Database, Folder, Format, Runtime, Source, Stream, Unreadable
 
@@ -21,16 +22,6 @@ if TYPE_CHECKING:
     from turnwatch.channels.feed import Feed
 
 DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
-
-
-class Problem(NamedTuple):
-    source: str
-    cause: str
-    given: bool = False  # the user named this source, and it cannot be read
-
-
-def cause_of(error: Exception) -> str:
-    return (getattr(error, "strerror", None) or "").lower() or str(error) or type(error).__name__
 
 
 class Finder:

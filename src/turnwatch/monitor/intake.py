@@ -12,7 +12,8 @@ from turnwatch.history.sessions import Scope, any_below
 from turnwatch.history.store import History
 from turnwatch.history.writer import load_signatures
 from turnwatch.monitor.backlog import Backlog
-from turnwatch.monitor.finder import Finder, Problem, size_and_age
+from turnwatch.monitor.finder import Finder, size_and_age
+from turnwatch.monitor.problems import Problem
 from turnwatch.monitor.reading import SAVE_EVERY, Reading, Tracked
 from turnwatch.paths import state_folder
 from turnwatch.runtimes import registry

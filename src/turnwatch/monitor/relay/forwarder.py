@@ -17,7 +17,7 @@ from nats.js.api import Header, StreamConfig
 from nats.js.errors import NotFoundError
 
 from turnwatch.monitor.engine import Monitor
-from turnwatch.monitor.finder import Problem
+from turnwatch.monitor.problems import Problem
 from turnwatch.monitor.relay.desk import Desk, not_understood
 from turnwatch.monitor.relay.outbox import SIGNS_OF_LIFE_EVERY, Outbox, Packet
 from turnwatch.runtimes.remote import broker as names

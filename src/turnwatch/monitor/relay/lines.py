@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
-from turnwatch.core.fold import MESSAGE
+from turnwatch.core.previews import MESSAGE
 from turnwatch.core.session import Session, Sighting
 from turnwatch.core.view import View
 from turnwatch.runtimes.api import Presence

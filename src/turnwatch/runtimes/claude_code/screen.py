@@ -4,7 +4,7 @@ import re
 from pathlib import PurePath
 
 from turnwatch.channels.tmux import Screen
-from turnwatch.core.fold import PREVIEW
+from turnwatch.core.previews import PREVIEW
 from turnwatch.core.view import OpenCall
 from turnwatch.runtimes.claude_code.registry import Entry
 from turnwatch.runtimes.keys import Reading

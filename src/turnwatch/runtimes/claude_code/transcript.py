@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from turnwatch.core import events as ev
-from turnwatch.core.fold import PREVIEW, REMEMBERED, same_text
+from turnwatch.core.fold import REMEMBERED
+from turnwatch.core.previews import PREVIEW, same_text
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.claude_code.conversation import (
     COMMAND_TAGS,

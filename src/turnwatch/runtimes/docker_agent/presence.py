@@ -8,7 +8,7 @@ from functools import partial
 
 import msgspec
 
-from turnwatch.core.merge import SLACK
+from turnwatch.core.overlap import SLACK
 from turnwatch.core.session import Session, Status
 from turnwatch.core.view import View
 from turnwatch.runtimes.api import Presence, Refused

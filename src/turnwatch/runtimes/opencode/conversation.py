@@ -4,7 +4,8 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
-from turnwatch.core.fold import MOST_OPEN, PREVIEW, REMEMBERED
+from turnwatch.core.fold import MOST_OPEN, REMEMBERED
+from turnwatch.core.previews import PREVIEW
 from turnwatch.runtimes.opencode.records import ABORTED, OVERFLOW, Error, Info, Part
 
 AT_ONCE = 2.0  # seconds within which OpenCode adds a message of its own after a compaction

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from turnwatch.core.merge import SLACK
+from turnwatch.core.overlap import SLACK
 from turnwatch.runtimes.opencode.bus import KINDS, PRESENT, WINDOW, read_envelope, record
 from turnwatch.runtimes.opencode.database import database_paths, unfinished_folders
 from turnwatch.runtimes.opencode.processes import Instance

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from turnwatch.core.merge import SLACK
+from turnwatch.core.overlap import SLACK
 from turnwatch.core.session import Session, Status
 from turnwatch.runtimes.api import Presence
 from turnwatch.runtimes.opencode.control import controls

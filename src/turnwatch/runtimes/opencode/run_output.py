@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from turnwatch.core import events as ev
-from turnwatch.core.fold import PREVIEW
+from turnwatch.core.previews import PREVIEW
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.opencode.records import ABORTED, OVERFLOW, Error, Part
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from turnwatch.channels.processes import ProcessId, identify, own_processes
 from turnwatch.channels.tmux import Screen
 from turnwatch.core.events import Action
-from turnwatch.core.merge import SLACK
+from turnwatch.core.overlap import SLACK
 from turnwatch.core.session import Session, Status
 from turnwatch.core.view import SessionKey
 from turnwatch.runtimes.api import Control, Presence, Refused

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
-from turnwatch.core.fold import MESSAGE
+from turnwatch.core.previews import MESSAGE
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.decoding import known_records, parse_time
 from turnwatch.runtimes.pi.messages import Message, Spend, call_ended, failure, reply_events

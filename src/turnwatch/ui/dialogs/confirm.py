@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from textual import events
 
 from turnwatch.core.events import Action
-from turnwatch.core.fold import MESSAGE
+from turnwatch.core.previews import MESSAGE
 from turnwatch.core.text import one_line
 from turnwatch.ui.dialogs.asking import AskingBox
 from turnwatch.ui.dialogs.sheet import Box
