@@ -101,7 +101,7 @@ class Pane:
 
         def has_ended():
             if self.variable("pane_dead") == "1":
-                self.tmux.run("run-shell", "true")  # tmux can miss a SIGCHLD; the next one collects both
+                self.tmux.run("run-shell", "-b", "true")  # tmux can miss a SIGCHLD; the next collects both
             return any(map(self.variable, ended))
 
         self._wait(has_ended, "the program to exit", timeout)
