@@ -86,15 +86,14 @@ def small(scratch):
 
 def large(scratch):
     """The floor grows with the input, and also takes out the machine's changes of speed between corpora."""
-    base_floor, base, _, _ = cold_and_warm(corpus(scratch, "200MB"), 5)
-    for label, name in (("2 GB", "2000MB"), ("10,000 small sessions", "10000")):
-        floor, cold, _, size = cold_and_warm(corpus(scratch, name), 1)
-        growth = (cold.seconds / floor.seconds) / (base.seconds / base_floor.seconds)
-        memory = cold.mebibytes / base.mebibytes
-        measured = (
-            f"{cold.seconds / floor.seconds:.2f} × its floor ({cold.seconds:.1f} s, {size / 1e6:.0f} MB)"
-        )
-        measured += f"; against 200 MB, {growth:.2f} × that ratio and {memory:.2f} × the memory"
+    sizes = {"200MB": 5, "2000MB": 1, "2500": 3, "10000": 3}
+    results = {name: cold_and_warm(corpus(scratch, name), rounds) for name, rounds in sizes.items()}
+    ratios = {name: cold.seconds / floor.seconds for name, (floor, cold, _, _) in results.items()}
+    for label, name, smaller in (("2 GB", "2000MB", "200MB"), ("10,000 small sessions", "10000", "2500")):
+        cold, size = results[name][1], results[name][3]
+        growth, memory = ratios[name] / ratios[smaller], cold.mebibytes / results["200MB"][1].mebibytes
+        measured = f"{ratios[name]:.2f} × its floor ({cold.seconds:.1f} s, {size / 1e6:.0f} MB), which is {growth:.2f}"
+        measured += f" × the ratio for {smaller}; {memory:.2f} × the memory for 200 MB"
         row(f"Cold, {label}", measured, "1 ×, 1.5 ×", growth <= 1 and memory <= 1.5)
 
 

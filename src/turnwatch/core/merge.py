@@ -90,7 +90,7 @@ def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: f
 
 
 def _first(values: Iterable[T | None]) -> T | None:
-    return next((value for value in values if value), None)
+    return next(filter(None, values), None)
 
 
 Number = TypeVar("Number", int, float)

@@ -13,8 +13,9 @@ def both_ends(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     # A secret is known by its start, so the end is masked before it is cut.
-    start, end = text[: limit // 2], mask(text[-LONGEST_SECRET:])
-    return f"{start}\n…\n{end[3 - limit // 2 :]}" if len(end) > limit or len(text) > LONGEST_SECRET else end
+    reach = LONGEST_SECRET if "PRIVATE KEY" in text[-LONGEST_SECRET:] else limit + limit // 2
+    start, end = text[: limit // 2], mask(text[-reach:])
+    return f"{start}\n…\n{end[3 - limit // 2 :]}" if len(end) > limit or len(text) > reach else end
 
 
 def same_text(one: str, other: str) -> bool:

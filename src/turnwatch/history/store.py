@@ -70,6 +70,13 @@ class History:
             if db.in_transaction:
                 db.execute("ROLLBACK")
 
+    def skip_syncing(self) -> None:
+        """Spares this thread waiting for the disk. Only for a first index, which a power cut may lose."""
+        self.db.execute("PRAGMA synchronous = OFF")
+
+    def resume_syncing(self) -> None:
+        self.db.execute("PRAGMA synchronous = NORMAL")
+
     def meta(self, name: str) -> object:
         return self.db.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchone()[0]
 

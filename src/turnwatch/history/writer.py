@@ -21,7 +21,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Bookmark(NamedTuple):
-    """How far a source has been read."""
+    """How far a source has been read. Its `state` must be masked already."""
 
     name: str
     format: str = ""
@@ -57,7 +57,7 @@ class Change(NamedTuple):
 
 def prepare(follows: int, bookmark: Bookmark, folds: Mapping[str, Fold]) -> Change:
     views = [_rows(handle, fold) for handle, fold in folds.items()]
-    return Change(follows, bookmark._replace(state=mask_bytes(bookmark.state)), views)
+    return Change(follows, bookmark, views)
 
 
 def _rows(handle: str, fold: Fold) -> _ViewRows:

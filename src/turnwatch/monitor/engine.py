@@ -25,7 +25,7 @@ from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import Presence
 
 TICK = 2.0
-QUIET_TICK = 4.0  # when nothing has been written for a minute
+QUIET_TICK = 5.0  # when nothing has been written for a while
 POLL_LIVELY = 0.015
 POLL_UNWATCHED = 0.25
 LIVE_SLICE = 0.025
@@ -86,7 +86,7 @@ class Monitor:
         self.closing = threading.Event()
         self._opened = False
         self._clocks = (time.time(), time.monotonic())
-        self._awake_since = 0.0
+        self._awake_since = self._resting_until = 0.0
         self._links: list[bool] = []
         self.intake.open()
 
@@ -163,15 +163,17 @@ class Monitor:
                 self.closing.wait(TICK)
             if tick:
                 next_tick = time.monotonic() + (
-                    TICK if self.intake.changed_within(60) else max(TICK, QUIET_TICK)
+                    TICK if self.intake.changed_within(10) else max(TICK, QUIET_TICK)
                 )
             if busy:
                 time.sleep(0.001)  # lets other threads have the lock
             elif not self.closing.is_set():  # the look may have used up the wake-up from `close`
                 self._wait_for_news(next_tick)
                 # With a thousand sessions, looks that follow at once would leave the screen no time.
-                pace = max(self.pace, min(len(self.snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE))
-                self.closing.wait(began + pace - time.monotonic())
+                pace = max(
+                    self.pace, POLL_LIVELY, min(len(self.snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE)
+                )
+                self.closing.wait(max(began + pace, self._resting_until) - time.monotonic())
         self.history.close()
 
     def _wait_for_news(self, until: float) -> None:
@@ -184,7 +186,7 @@ class Monitor:
             if intake.woken.wait(min(left, POLL_LIVELY) if lively else left):
                 return
             with self._lock:
-                if intake.poll_lively():
+                if lively and intake.poll_lively():
                     return
 
     def _turn_of_the_loop(self, tick: bool) -> bool:
@@ -198,6 +200,8 @@ class Monitor:
             self._board.load_marks(time.time())
         elif intake.unwatched:
             intake.poll_hot()
+        if not self.pace:
+            intake.poll_lively()
         self._pass(ask=tick)
         intake.keep_watching(tick)
         return intake.busy
@@ -274,6 +278,10 @@ class Monitor:
             self.intake.poll(sighting.source for sighting in (known.sightings if known else ()))
             self._guarded(lambda: self._pass(ask=True))
             return self.snapshot.session(key), self.presence(key)
+
+    def make_way(self, seconds: float) -> None:
+        """Puts off the next look, so that the caller's thread has the interpreter to itself."""
+        self._resting_until = time.monotonic() + seconds
 
     def also_read(self, path: Path) -> None:
         with self._lock:

@@ -57,14 +57,19 @@ class Worker:
 
 
 def _fork(history: History, sources: Sequence[Tracked], progress: int) -> int:
+    first_index = history.meta("revision") == 0
     history.close()  # an open SQLite connection must not cross a fork
     parent = os.getpid()
-    if pid := os.fork():
-        return pid
+    pid = os.fork()
     try:
-        _work(history.path, sources, progress, parent)
+        if first_index:
+            history.skip_syncing()
+        if not pid:
+            _work(history, sources, progress, parent)
+        return pid
     finally:
-        os._exit(0)  # if it failed, the monitor meets the same fault in that source, and reports it
+        if not pid:
+            os._exit(0)  # if it failed, the monitor meets the same fault in that source, and reports it
 
 
 def _spawn(history: Path, sources: Sequence[Tracked], progress: int) -> int:
@@ -84,9 +89,8 @@ def _spawn(history: Path, sources: Sequence[Tracked], progress: int) -> int:
         return os.posix_spawn(sys.executable, command, os.environ, file_actions=descriptors)
 
 
-def _work(path: Path, sources: Sequence[Tracked], progress: int, parent: int) -> None:
+def _work(history: History, sources: Sequence[Tracked], progress: int, parent: int) -> None:
     gc.freeze()
-    history = History(path)
     reading = Reading(history)
     for tracked in sources:
         reading.add(tracked)
@@ -103,7 +107,9 @@ def _main() -> None:
     import pickle
 
     path, jobs, parent = pickle.load(sys.stdin.buffer)
-    _work(path, [Tracked(reader, registry.formats().get(format)) for reader, format in jobs], 1, parent)
+    _work(
+        History(path), [Tracked(reader, registry.formats().get(format)) for reader, format in jobs], 1, parent
+    )
 
 
 if __name__ == "__main__":

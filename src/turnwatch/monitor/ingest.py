@@ -14,6 +14,7 @@ from turnwatch.channels.repair import repair
 from turnwatch.core.events import Event, Prompt, SessionInfo, TurnStarted
 from turnwatch.core.fold import Fold
 from turnwatch.core.merge import UNDATED
+from turnwatch.core.secrets import mask_bytes
 from turnwatch.core.view import SessionKey, View
 from turnwatch.history.store import History, storable
 from turnwatch.history.writer import Bookmark, Change, load_bookmark, load_view, prepare
@@ -23,6 +24,7 @@ from turnwatch.runtimes.api import Decoder, Format, Unreadable
 RECORDS_TO_RECOGNISE = 200
 BATCHES_PER_CHANGE = 6
 BATCHES_TO_RECOGNISE = 3
+TRUSTED_AFTER = 10
 MOST_FOLDS_KEPT = 64
 LATEST_TIME = 1e11
 
@@ -47,6 +49,7 @@ class Ingest:
         self._format: Format | None = None
         self.bookmark = Bookmark(reader.name, token=-1)
         self.fault: str | None = None  # a decoder's own bug, which cost a record
+        self._unchallenged = 0  # reads in a row before which no other monitor had moved the bookmark
         self._decoder = Decoder()
         self._state = _State()
         self._folds: dict[str, Fold] = {}
@@ -55,7 +58,10 @@ class Ingest:
 
     def changes(self, signature: str) -> Iterator[Change]:
         """Save each change before asking for the next. After an exception, or being overtaken, start anew."""
-        stored = load_bookmark(self._history, self._reader.name)
+        stored = self.bookmark
+        if self._unchallenged < TRUSTED_AFTER:  # then the check when saving is enough
+            stored = load_bookmark(self._history, self._reader.name)
+            self._unchallenged = self._unchallenged + 1 if stored.token == self.bookmark.token else 0
         format = self._given_format or registry.formats().get(stored.format)
         current = format is not None and (format.name, format.version) == (stored.format, stored.version)
         if current and stored.signature == signature:
@@ -74,7 +80,8 @@ class Ingest:
                     unsaved = 0
                 self._take(batch)
                 unsaved += 1
-            self.bookmark = self.bookmark._replace(position=batch.position)
+            if batch.position != self.bookmark.position:
+                self.bookmark = self.bookmark._replace(position=batch.position)
         if self._format is None and not self._given_format:
             if stored.token:  # emptied: what it held is no longer in it
                 yield self._change("")
@@ -116,17 +123,19 @@ class Ingest:
         self._format, self._state, self._folds, self._touched = None, _State(), {}, {}
 
     def _change(self, signature: str) -> Change:
-        follows = self.bookmark.token
-        self.bookmark = self.bookmark._replace(token=int.from_bytes(os.urandom(7)) + 1, signature=signature)
-        if format := self._format or self._given_format:
-            self.bookmark = self.bookmark._replace(format=format.name, version=format.version)
-        if self._format:
-            self._state.decoder = msgspec.Raw(msgspec.json.encode(self._decoder))
-        else:
-            self.bookmark = self.bookmark._replace(position="")
-        change = prepare(
-            follows, self.bookmark._replace(state=msgspec.json.encode(self._state)), self._touched
+        before, format = self.bookmark, self._format or self._given_format
+        self._state.decoder = msgspec.Raw(msgspec.json.encode(self._decoder))
+        self.bookmark = Bookmark(
+            before.name,
+            format.name if format else "",
+            format.version if format else 0,
+            int.from_bytes(os.urandom(7)) + 1,
+            before.generation,
+            signature,
+            before.position if self._format else "",
+            mask_bytes(msgspec.json.encode(self._state)),
         )
+        change = prepare(before.token, self.bookmark, self._touched)
         for fold in self._touched.values():
             fold.forget_rows()
         if len(self._folds) > MOST_FOLDS_KEPT:

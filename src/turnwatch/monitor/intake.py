@@ -113,6 +113,7 @@ class Intake:
             if progress and (share := self.backlog.progress()) is not None:
                 progress(share)
             self.read(SAVE_EVERY, live=False)
+        self._history.resume_syncing()
         began = time.monotonic()
         while True:
             feeds = self.finder.feeds.values()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from turnwatch.channels.records import Reader
+from turnwatch.channels.spool import SpoolReader
 from turnwatch.history.store import History
 from turnwatch.history.writer import Change, save
 from turnwatch.monitor.ingest import Ingest, NotRecognised
@@ -26,7 +27,7 @@ class Tracked(msgspec.Struct, eq=False):
     given: bool = False  # the user named it, so any trouble with it is worth a message
     signature: str | None = None  # when it was last read to its end
     changed: float = 0.0  # when it was last seen to change
-    position: str = ""
+    position: str = ""  # in a spool, whose writer waits for it
     problem: str | None = None  # why it cannot be read
     fault: str | None = None  # it can be read, but something in it was lost
     pause: float = 0.0
@@ -77,7 +78,8 @@ class Reading:
             if tracked.name in overtaken:
                 self._start_over(tracked)
             elif tracked.ingest:
-                tracked.position = tracked.ingest.bookmark.position
+                if isinstance(tracked.reader, SpoolReader):
+                    tracked.position = tracked.ingest.bookmark.position
                 if not keep_state and tracked not in self._under_way:
                     tracked.ingest = None
         return [t for t in visited if t not in self._under_way and t.name not in overtaken]

@@ -77,6 +77,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
         elif event.key == "ctrl+c":
             self.exit()
         elif isinstance(self.screen, KeyedScreen):
+            self.monitor.make_way(FRAME)
             self.say([])
             await self.screen.take_key(event)
 
@@ -119,7 +120,8 @@ class Turnwatch(App[bool], inherit_bindings=False):
             self.say([])
         if self.palette.file_changed():
             self.use_theme(self.palette.name)
-        if time.monotonic() - self._pulled > 0.5:
+        # After a quiet minute, every age on the screen is in minutes.
+        if time.monotonic() - self._pulled > (0.5 if self.monitor.intake.changed_within(70) else 5):
             self._pull()
 
     # Messages
