@@ -22,7 +22,7 @@ class Watch:
             for changes in watchfiles.watch(
                 *self._paths,
                 watch_filter=None,  # the default drops paths through .git, node_modules and the like
-                step=30,
+                step=40,
                 debounce=1,
                 stop_event=self._stop,
                 ignore_permission_denied=True,

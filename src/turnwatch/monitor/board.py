@@ -230,7 +230,7 @@ class Board:
         mark = self._marks.get((finding.source or session.key, finding.kind))
         return replace(finding, snoozed=bool(mark and mark.since == finding.since and now < mark.until))
 
-    def all_sessions(self, clock: Clock, page: int = 200) -> Iterator[Session]:
+    def all_sessions(self, clock: Clock, page: int = 50) -> Iterator[Session]:
         """Those on the board, then every older one, a page at a time so that memory stays flat."""
         yield from self.sessions(clock)
         older = [key for key in stored.keys_since(self._history, self._scope, -1) if key not in self._merged]
