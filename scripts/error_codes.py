@@ -10,7 +10,7 @@ INTRODUCTION = """\
 Every runtime's errors get one of these codes. `turnwatch explain CODE` also gives each runtime's own spelling.
 
 - A code comes from the runtime's own code or the HTTP status. Only failing that does it come from the message,
-  and the error is then `inferred` (shown with a `?`).
+  and the error is then `inferred` (shown with a `~`).
 - The set is open: a code that is not known keeps its spelling in `native_code` and gets `unknown`.
 - Each failed attempt is one error. It is `fatal` only if it ended the turn.
 - A failed compaction is one error, coded by its cause. An overflow straight after a compaction is

@@ -6,8 +6,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.support.reading import RECORDINGS
 from tests.support.terminal import Tmux
 
@@ -24,7 +22,6 @@ def test_the_demo_prints_its_table():
     assert "hung_tool" in run("demo").stdout
 
 
-@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
 def test_a_recording_is_watched_in_every_theme(home):
     recording = shutil.copy(RECORDINGS / "codex/error_401.rollout.jsonl", home)
     themes = [path.stem for path in (Path(__file__).parent.parent / "themes").iterdir()]

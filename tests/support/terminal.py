@@ -2,10 +2,13 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+import pytest
 
 _CONFIG = """\
 set -g default-terminal tmux-256color
@@ -21,6 +24,8 @@ class Tmux:
     """A private tmux server. Use it as a context manager, so that it is ended."""
 
     def __init__(self):
+        if not shutil.which("tmux"):
+            pytest.skip("tmux is not installed")
         # Not under pytest's tmp_path: a socket's path may hold only about 100 bytes.
         self._folder = tempfile.TemporaryDirectory(prefix="tmux-")
         self.socket = Path(self._folder.name, "socket")

@@ -102,7 +102,7 @@ def _print(search: "ErrorSearch", by: "GroupBy | None", as_json: bool, as_csv: b
 def _row(error: "StoredError") -> Sequence[str]:
     code = (
         error.code
-        + "?" * error.inferred
+        + "~" * error.inferred
         + (f" ({error.native_code})" if error.code == "unknown" and error.native_code else "")
     )
     message = f"{error.tool}: {error.message}" if error.tool else error.message
