@@ -127,10 +127,6 @@ def session_key(monitor: "Monitor", text: str) -> "SessionKey":
         raise Unusable(str(error)) from error
 
 
-def local_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> int:
     """The last column is cut to fit a terminal. Widths come from the first rows, so any number can follow."""
     import shutil

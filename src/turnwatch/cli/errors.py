@@ -8,7 +8,6 @@ from turnwatch.cli.common import (
     Unusable,
     caught_up,
     json_option,
-    local_time,
     print_table,
     query_option,
     read_query,
@@ -16,6 +15,7 @@ from turnwatch.cli.common import (
     source_arguments,
     warn,
 )
+from turnwatch.core.text import local_time
 
 if TYPE_CHECKING:
     from turnwatch.history.errors import ErrorSearch, GroupBy, StoredError

@@ -3,7 +3,8 @@ from datetime import datetime
 
 import click
 
-from turnwatch.cli.common import Unusable, caught_up, json_option, local_time
+from turnwatch.cli.common import Unusable, caught_up, json_option
+from turnwatch.core.text import local_time
 
 
 @click.command()

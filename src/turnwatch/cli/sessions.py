@@ -8,14 +8,13 @@ import click
 from turnwatch.cli.common import (
     caught_up,
     json_option,
-    local_time,
     print_table,
     query_option,
     read_query,
     source_arguments,
     warn,
 )
-from turnwatch.core.text import age, one_line, tokens
+from turnwatch.core.text import age, local_time, one_line, tokens
 
 if TYPE_CHECKING:
     from turnwatch.core.session import Session

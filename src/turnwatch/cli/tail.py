@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from turnwatch.cli.common import json_option, local_time, open_monitor, source_arguments, warn
-from turnwatch.core.text import one_line
+from turnwatch.cli.common import json_option, open_monitor, source_arguments, warn
+from turnwatch.core.text import local_time, one_line
 
 if TYPE_CHECKING:
     from turnwatch.core.alerts import Alert

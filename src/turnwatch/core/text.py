@@ -1,6 +1,7 @@
 """Making agent text safe to show, and short amounts easy to read."""
 
 import re
+from datetime import datetime
 
 # Whole escape sequences first, so that their parameters do not stay behind as litter.
 _UNSAFE = re.compile(
@@ -41,6 +42,10 @@ def age(seconds: float) -> str:
         if seconds >= size:
             return f"{int(seconds // size)}{unit}"
     return f"{max(int(seconds), 0)}s"
+
+
+def local_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
 def tokens(count: int) -> str:

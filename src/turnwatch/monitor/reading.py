@@ -12,6 +12,7 @@ from turnwatch.channels.spool import SpoolReader
 from turnwatch.history.store import History
 from turnwatch.history.writer import Change, save
 from turnwatch.monitor.ingest import Ingest, NotRecognised
+from turnwatch.monitor.problems import cause_of
 from turnwatch.runtimes.api import Format, Unreadable
 
 SAVE_EVERY = 0.1  # seconds of reading that go into one transaction
@@ -134,7 +135,7 @@ class Reading:
         if isinstance(error, FileNotFoundError) and not tracked.given:
             tracked.problem = None  # runtimes delete and archive their files
         elif isinstance(error, OSError):
-            tracked.problem = (error.strerror or "").lower() or str(error)
+            tracked.problem = cause_of(error)
         else:
             logging.getLogger(__name__).debug("reading %s", tracked.name, exc_info=error)
             tracked.problem = f"a fault in turnwatch ({type(error).__name__}: {error})"

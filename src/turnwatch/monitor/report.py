@@ -9,7 +9,7 @@ from turnwatch.core.codes import describe
 from turnwatch.core.query import Query
 from turnwatch.core.secrets import mask
 from turnwatch.core.session import Session
-from turnwatch.core.text import duration, one_line, tokens
+from turnwatch.core.text import duration, local_time, one_line, tokens
 from turnwatch.core.time_spent import time_spent
 from turnwatch.history import timeline
 from turnwatch.history.errors import ErrorSearch
@@ -37,10 +37,6 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]
     yield from (f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", *lines) if lines else ("None.",)
 
 
-def _when(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
-
-
 def _size(count: int | None) -> str:
     return "unknown" if count is None else tokens(count)
 
@@ -53,7 +49,9 @@ def _summary(monitor: Monitor, session: Session) -> Iterator[str]:
         "Folder": session.cwd,
         "Model": session.model,
         "State": f"{session.state}; last turn {session.last_turn or 'unknown'}",
-        "Time": f"{_when(session.started)} to {_when(session.updated)} {zone}" if session.started else "",
+        "Time": f"{local_time(session.started)} to {local_time(session.updated)} {zone}"
+        if session.started
+        else "",
         "Work": f"{counts.prompts} prompts, {counts.tool_calls} tool calls ({counts.tool_failures} failed, "
         f"{counts.tool_cancels} cancelled), {counts.steers} steers",
         "Tokens": f"{_size(session.input_tokens)} in, {_size(session.output_tokens)} out",
@@ -81,7 +79,7 @@ def _turns_and_time(monitor: Monitor, session: Session) -> Iterator[str]:
         slowest += (((c.ended or end) - c.time, turn.number, f"{c.name} {c.text}", c.status) for c in calls)
         slowest = sorted(slowest, reverse=True)[:SLOWEST_CALLS]
         took = duration(end - turn.started)
-        rows.append((turn.number, _when(turn.started), took, turn.outcome, turn.calls, turn.prompt))
+        rows.append((turn.number, local_time(turn.started), took, turn.outcome, turn.calls, turn.prompt))
     total = sum(spent.values())
     shares = [
         (use, duration(s), f"{s / total:.0%}") for use, s in sorted(spent.items(), key=lambda x: -x[1]) if s
@@ -95,7 +93,7 @@ def _turns_and_time(monitor: Monitor, session: Session) -> Iterator[str]:
 def _compactions(monitor: Monitor, session: Session) -> Iterator[str]:
     rows = (
         (
-            _when(c.started),
+            local_time(c.started),
             c.trigger or "unknown",
             c.attempt,
             f"{c.outcome} ({c.code})" if c.code else c.outcome,
@@ -113,7 +111,8 @@ def _compactions(monitor: Monitor, session: Session) -> Iterator[str]:
 def _errors(monitor: Monitor, session: Session) -> Iterator[str]:
     errors = list(ErrorSearch(monitor.history, monitor.scope, Query(), session.key).oldest_first())
     rows = (
-        (_when(e.time), e.code, "yes" if e.fatal else "", e.tool or e.native_code, e.message) for e in errors
+        (local_time(e.time), e.code, "yes" if e.fatal else "", e.tool or e.native_code, e.message)
+        for e in errors
     )
     yield from _table("Errors", ("Time", "Code", "Fatal", "Tool or native code", "Message"), rows)
     if errors:
@@ -125,7 +124,7 @@ def _errors(monitor: Monitor, session: Session) -> Iterator[str]:
 
 def _actions(monitor: Monitor, session: Session) -> Iterator[str]:
     done = receipts(monitor.history, session.key)
-    rows = ((_when(r.time), f"{r.action} {r.text}", r.outcome, r.detail, r.via) for r in done)
+    rows = ((local_time(r.time), f"{r.action} {r.text}", r.outcome, r.detail, r.via) for r in done)
     return _table("Operator's actions", ("Time", "Action", "Outcome", "Detail", "Through"), rows)
 
 
