@@ -137,8 +137,10 @@ def _tool_loop(session: Session, limits: Thresholds) -> Iterator[Finding]:
         return
     view = session.sightings[0].view
     results = view.call_results
+    if not results or results.count(results[-1]) < limits.loop_repeats:
+        return
     for length in range(1, LONGEST_CYCLE + 1):
-        if results[-length * limits.loop_repeats :] == results[-length:] * limits.loop_repeats != []:
+        if results[-length * limits.loop_repeats :] == results[-length:] * limits.loop_repeats:
             call = f"`{one_line(view.last_call, 60)}`"
             what = call if length == 1 else f"a cycle of {length} calls, with {call},"
             evidence = f"{what} gave the same results {limits.loop_repeats} or more times running"

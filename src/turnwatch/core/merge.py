@@ -43,39 +43,37 @@ def without_copies(ordered: Sequence[Sighting]) -> list[Sighting]:
 
 
 def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: float) -> Session:
-    ordered = leading_first(sightings)
-    views = [s.view for s in without_copies(ordered)] or [View(key, "notes", updated=status.since)]
-    lead = views[0]
+    ordered = kept = list(sightings)
+    if len(ordered) > 1:
+        ordered = leading_first(ordered)
+        kept = without_copies(ordered)
+    views = [s.view for s in kept] or [View(key, "notes", updated=status.since)]
     unlinked = [s.view for s in ordered if not s.linked or (s.view.standing and not s.view.standing.linked)]
-    current = [view for view in views if not any(view is lost for lost in unlinked)]
-    updated = max(view.updated for view in views)
-    ended = any(view.ended and view.updated >= updated - SLACK for view in views)
-    measured = max(views, key=lambda view: view.context_time)
-    limit = status.context_limit or _first(view.context_limit for view in views)
-    named = status.title and mask(status.title)  # it has not been through history
+    current = [view for view in views if not any(view is lost for lost in unlinked)] if unlinked else views
+    facts = views[0] if len(views) == 1 else _pooled(views, current)
+    limit = status.context_limit or facts.context_limit
     session = Session(
         key=key,
         sightings=ordered,
-        parent=_first(view.parent for view in views) or "",
-        parent_call=_first(view.parent_call for view in views) or "",
-        title=_first([*(v.title for v in views), named, *(v.first_prompt for v in views)]) or "",
-        cwd=_first(view.cwd for view in views) or status.cwd,
-        model=_first(view.model for view in views) or "",
-        alive=False if status.alive is None and ended else status.alive,
-        started=min((view.started for view in views if view.started), default=0.0),
-        updated=updated,
-        resumed=max(status.since, *(view.resumed for view in views)),
-        counts=_counts(views),
-        context_tokens=measured.context_tokens,
+        parent=facts.parent,
+        parent_call=facts.parent_call,
+        # The status has not been through history, so it is not masked yet.
+        title=facts.title or (status.title and mask(status.title)) or facts.first_prompt,
+        cwd=facts.cwd or status.cwd,
+        model=facts.model,
+        alive=False if status.alive is None and facts.ended else status.alive,
+        started=facts.started,
+        updated=facts.updated,
+        resumed=max(status.since, facts.resumed),
+        counts=facts.counts,
+        context_tokens=facts.context_tokens,
         # A window far smaller than what is in it was a wrong guess. A little over is an overflow.
-        context_limit=limit if limit and (measured.context_tokens or 0) <= limit * 1.2 else None,
-        input_tokens=_most(view.input_tokens for view in views),
-        output_tokens=_most(view.output_tokens for view in views),
-        cost=_most(view.cost for view in views),
-        blind=tuple(
-            fact for fact in lead.blind if fact not in status.sees and all(fact in v.blind for v in current)
-        ),
-        compactions=merge_compactions([view.compactions for view in views]),
+        context_limit=limit if limit and (facts.context_tokens or 0) <= limit * 1.2 else None,
+        input_tokens=facts.input_tokens,
+        output_tokens=facts.output_tokens,
+        cost=facts.cost,
+        blind=tuple(fact for fact in facts.blind if fact not in status.sees) if status.sees else facts.blind,
+        compactions=facts.compactions,
     )
     _merge_turn(session, views, current, status)
     if cut_short := unrecorded_cancel(session):
@@ -87,6 +85,34 @@ def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: f
     session.since, activity = present_activity(session)
     session.activity = one_line(activity)
     return session
+
+
+def _pooled(views: Sequence[View], current: Sequence[View]) -> View:
+    """The plain facts of several views as one. Its turn and what is open in it are left empty."""
+    lead = views[0]
+    updated = max(view.updated for view in views)
+    return View(
+        lead.key,
+        lead.role,
+        blind=tuple(fact for fact in lead.blind if all(fact in view.blind for view in current)),
+        title=_first(view.title for view in views) or "",
+        first_prompt=_first(view.first_prompt for view in views) or "",
+        cwd=_first(view.cwd for view in views) or "",
+        model=_first(view.model for view in views) or "",
+        parent=_first(view.parent for view in views) or "",
+        parent_call=_first(view.parent_call for view in views) or "",
+        started=min((view.started for view in views if view.started), default=0.0),
+        updated=updated,
+        ended=any(view.ended and view.updated >= updated - SLACK for view in views),
+        resumed=max(view.resumed for view in views),
+        counts=_counts(views),
+        compactions=merge_compactions([view.compactions for view in views]),
+        context_tokens=max(views, key=lambda view: view.context_time).context_tokens,
+        context_limit=_first(view.context_limit for view in views),
+        input_tokens=_most(view.input_tokens for view in views),
+        output_tokens=_most(view.output_tokens for view in views),
+        cost=_most(view.cost for view in views),
+    )
 
 
 def _first(values: Iterable[T | None]) -> T | None:
@@ -102,8 +128,6 @@ def _most(values: Iterable[Number | None]) -> Number | None:
 
 def _counts(views: Sequence[View]) -> Counts:
     lead, others = views[0], views[1:]
-    if not others:
-        return lead.counts
     counts = replace(lead.counts, skipped_lines=sum(view.counts.skipped_lines for view in views))
     for name in ("compactions_ok", "compactions_failed", "errors"):
         beyond = max(getattr(view.extra, name) for view in others) - getattr(lead.extra, name)
@@ -113,8 +137,11 @@ def _counts(views: Sequence[View]) -> Counts:
 
 def _merge_turn(session: Session, views: Sequence[View], current: Sequence[View], status: Status) -> None:
     # A source with no times of its own would always seem to be ahead.
-    views = [view for view in views if view is views[0] or UNDATED not in view.blind]
-    told = [(view, view.turn) for view in views if view.turn and (view.role != "notes" or view is views[0])]
+    told = [
+        (view, view.turn)
+        for view in views
+        if view.turn and (view is views[0] or (view.role != "notes" and UNDATED not in view.blind))
+    ]
     if not told:
         return
     view, turn = told[0]
@@ -137,8 +164,9 @@ def _merge_turn(session: Session, views: Sequence[View], current: Sequence[View]
     if turn.outcome == "running" and not (status.state == "idle" and (status.since or 1e18) >= view.updated):
         session.turn = turn.id or str(turn.number)
         # A source that was lost, or has been silent since this turn began, holds an earlier one open.
-        present = (t for v, t in told if t is turn or (v in current and v.updated >= turn.started - SLACK))
-        session.turn_ids = tuple(t.id or str(t.number) for t in present if t.outcome == "running")
+        for v, t in told:
+            if t is turn or (t.outcome == "running" and v in current and v.updated >= turn.started - SLACK):
+                session.turn_ids += (t.id or str(t.number),)
 
 
 def unrecorded_cancel(session: Session) -> View | None:
@@ -149,29 +177,17 @@ def unrecorded_cancel(session: Session) -> View | None:
 
 def _merge_present(session: Session, views: Sequence[View], status: Status) -> None:
     """Open calls, the pending request and retries, from whichever source sees them."""
-    finished = {call for view in views for call in view.finished_calls}
+    finished: set[str] = set()
+    for view in views:
+        finished.update(view.finished_calls)
     over = session.turn_started - SLACK if session.turn else session.turn_ended or 0.0
     if session.turn:
-        calls: dict[str, OpenCall] = {}
-        lead = views[0]
-        # Some sources number their calls afresh, so one that looks like the lead's is taken to be it.
-        led = {(c.tool, c.summary): c.id for c in (*lead.outliving_calls.values(), *lead.calls.values())}
+        session.calls = _open_calls(views, finished, over)
         for view in views:
-            for call in view.calls.values():
-                same = call.id if call.id in lead.calls else led.get((call.tool, call.summary), call.id)
-                if call.id in finished or not lead.outliving_calls.keys().isdisjoint((call.id, same)):
-                    continue
-                if same not in finished and (view is lead or call.started >= over):
-                    known = calls.setdefault(same, call)
-                    if call.last_output > known.last_output:
-                        calls[same] = replace(known, last_output=call.last_output)
-        session.calls = list(calls.values())
-        for view in views:
-            failure = view.failure
-            moved_on = any(other.updated > view.updated + SLACK and other.role != "notes" for other in views)
-            if view.retries > session.retries and failure and failure.time >= over and not moved_on:
-                session.failure, session.retries = failure, view.retries
-                session.retrying_since = view.retrying_since
+            if view.retries > session.retries and (failure := view.failure) and failure.time >= over:
+                if not any(other.updated > view.updated + SLACK and other.role != "notes" for other in views):
+                    session.failure, session.retries = failure, view.retries
+                    session.retrying_since = view.retrying_since
     requests = [
         request
         for view in views
@@ -181,6 +197,22 @@ def _merge_present(session: Session, views: Sequence[View], status: Status) -> N
         and (status.state in (None, "waiting") or request.time > status.since > 0)
     ]
     session.pending = requests[0] if requests else status.request if status.state == "waiting" else None
+
+
+def _open_calls(views: Sequence[View], finished: set[str], over: float) -> list[OpenCall]:
+    lead, others = views[0], views[1:]
+    settled = finished.union(lead.outliving_calls) if lead.outliving_calls else finished
+    calls = {call.id: call for call in lead.calls.values() if call.id not in settled}
+    if others:
+        # Some sources number their calls afresh, so one that looks like the lead's is taken to be it.
+        led = {(c.tool, c.summary): c.id for c in (*lead.outliving_calls.values(), *lead.calls.values())}
+        for call in (call for view in others for call in view.calls.values()):
+            same = call.id if call.id in lead.calls else led.get((call.tool, call.summary), call.id)
+            if call.id not in settled and same not in settled and call.started >= over:
+                known = calls.setdefault(same, call)
+                if call.last_output > known.last_output:
+                    calls[same] = replace(known, last_output=call.last_output)
+    return list(calls.values())
 
 
 def _state(session: Session, status: Status, now: float, linked: bool) -> State:
@@ -203,8 +235,10 @@ def _state(session: Session, status: Status, now: float, linked: bool) -> State:
 
 
 def _is_compacting(session: Session, status: Status) -> bool:
-    running = next((c for c in reversed(session.compactions) if c.ended is None), None)
-    if running is None:
+    for running in reversed(session.compactions):
+        if running.ended is None:
+            break
+    else:
         return False
     overtaken = session.turn_started > running.started + SLACK or (
         running.trigger != "manual" and (session.turn_ended or 0) > running.started

@@ -69,6 +69,8 @@ def merge_steers(session: Session, views: Sequence[View]) -> list[SteerNote]:
             steers[index] = replace(
                 other if known.status == "queued" else known, sent=min(known.sent, other.sent)
             )
+    if not steers:
+        return steers
     steers.sort(key=lambda steer: steer.sent)
     return [_settled(steer, session) if steer.status == "queued" else steer for steer in steers]
 
