@@ -26,8 +26,8 @@ def folded(role, *events):
 
 def test_resuming_reopens_the_turn_and_its_error_is_no_longer_fatal():
     fold = folded("record", *PAUSED, ev.TurnStarted("s", 3, resumed=True))
-    assert [(turn.id, turn.outcome) for turn in fold.turns] == [("t", "running")]
-    assert (fold.errors[-1].failure.key, fold.errors[-1].failure.fatal) == ("e", False)
+    assert [(turn.id, turn.outcome) for turn in fold.rows.turns] == [("t", "running")]
+    assert (fold.rows.errors[-1].failure.key, fold.rows.errors[-1].failure.fatal) == ("e", False)
     assert fold.view.counts.errors == 1
 
 

@@ -24,7 +24,7 @@ def fold(events, role="record", blind=(), name="s"):
 
 def errors(events):
     """As history would keep them: the last word on each key."""
-    return list({row.failure.key: row.failure for row in fold(events).errors}.values())
+    return list({row.failure.key: row.failure for row in fold(events).rows.errors}.values())
 
 
 def session(events, now, status=ALIVE, *, others=(), children=(), awake=0.0, linked=True, **view):

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import msgspec
 
@@ -12,7 +12,7 @@ BATCH_BYTES = 256 << 10  # small enough to be decoded while it is still in the c
 TOO_LONG = b"<a line over 64 MiB>\n"  # stands in for the line, and is counted as skipped like any bad one
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct, gc=False):
     places: Sequence[int]
     records: Sequence[bytes]
     arrivals: Sequence[float]
@@ -35,7 +35,7 @@ class Reader(Protocol):
     def record_at(self, place: int) -> bytes | None: ...
 
 
-class Lines(NamedTuple):
+class Lines(msgspec.Struct, gc=False):
     offsets: list[int]
     lines: list[bytes]
     end: int
@@ -72,7 +72,7 @@ def split_lines(read: Callable[[int], bytes], offset: int = 0, discarding: bool 
             discarding = True
         if lines:
             yield Lines(offsets, lines, offset, discarding)
-    if _is_whole_object(unfinished):
+    if unfinished and _is_whole_object(unfinished):
         yield Lines([offset], [bytes(unfinished)], offset + len(unfinished), False)
 
 

@@ -38,6 +38,21 @@ def _parse(line: bytes) -> tuple[float, bytes, bytes]:
         return 0.0, b"", line
 
 
+def _parse_all(lines: Sequence[bytes]) -> tuple[list[float], list[bytes]]:
+    """Lines that were written together share their prefix, so it is parsed once."""
+    arrivals, records = [], []
+    arrival, prefix = 0.0, b""
+    for line in lines:
+        if prefix and line.startswith(prefix):
+            record = line[len(prefix) :]
+        else:
+            arrival, _, record = _parse(line)
+            prefix = line[: len(line) - len(record)]
+        arrivals.append(arrival)
+        records.append(record)
+    return arrivals, records
+
+
 class SpoolWriter:
     """Only the holder of the folder's lock may write. `wait_until_read` holds a flood back, so none is dropped."""
 
@@ -112,10 +127,10 @@ class SpoolReader(msgspec.Struct, frozen=True):
             offset = max(offset, start)
             with open(_segment(self.folder, start), "rb", buffering=0) as file:
                 file.seek(offset - start)
-                for offsets, lines, offset, _ in split_lines(file.read, offset):  # noqa: B020
-                    parsed = [_parse(line) for line in lines]
-                    records, arrivals = [line[2] for line in parsed], [line[0] for line in parsed]
-                    yield Batch(offsets, records, arrivals, str(offset), restart)
+                for chunk in split_lines(file.read, offset):
+                    arrivals, records = _parse_all(chunk.lines)
+                    offset = chunk.end
+                    yield Batch(chunk.offsets, records, arrivals, str(offset), restart)
                     restart = False
         yield Batch((), (), (), str(offset), restart)
 

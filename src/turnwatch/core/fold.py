@@ -1,7 +1,8 @@
 """Folding one source's events for one session into a `View`, and into the rows that history keeps."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from turnwatch.core import events as ev
 from turnwatch.core.codes import look_up
 from turnwatch.core.previews import MESSAGE, PREVIEW, both_ends, same_text
+from turnwatch.core.rows import ErrorRow, Rows
 from turnwatch.core.secrets import mask
 from turnwatch.core.view import Compaction, Entry, OpenCall, SteerNote, Turn, View
 
@@ -17,29 +19,13 @@ REMEMBERED = 24  # finished calls, call results, steers and compactions
 LARGEST = 1 << 53  # any amount above is nonsense
 MOST_OPEN = 256  # calls and requests; a source that never closes them must not grow the view
 
+_FACTS = attrgetter("title", "cwd", "model", "parent", "parent_call", "agent", "blind")
 _ANSWER_SHOWN_BY: dict[ev.CallOutcome, ev.Answer] = {
     "ok": "approved",
     "denied": "denied",
     "failed": "",
     "cancelled": "",
 }
-
-NO_TURN = -1
-
-
-class ErrorRow(NamedTuple):
-    failure: ev.Failure
-    turn: int  # NO_TURN if the view has been rebuilt since
-    place: int  # among the view's events, from 1
-    record: bytes
-
-
-class Run(NamedTuple):
-    """Consecutive entries of one turn."""
-
-    turn: int
-    first: int
-    entries: list[Entry]
 
 
 def _amount(value: int | None) -> int | None:
@@ -59,16 +45,7 @@ class Fold:
 
     def forget_rows(self) -> None:
         """Call once the rows are saved."""
-        view = self.view
-        self.rebuilt = False  # the rows that are already saved must go, but for the errors
-        self.turns: list[Turn] = [view.turn] if view.turn else []
-        self.errors: list[ErrorRow] = []
-        self.compactions: dict[int, Compaction] = {}
-        self._entries: list[Entry] = []
-        # Between them, all that the entries quote: far less to search for secrets than the entries themselves.
-        self.rare_events: list[ev.Event] = []
-        self.common_texts: list[str] = []
-        self.runs = [Run(view.turn.number if view.turn else 0, view.events + 1, self._entries)]
+        self.rows = Rows.following(self.view)
 
     def apply(self, event: ev.Event, offset: int = -1, record: bytes = b"") -> None:
         """`event.time` must be set."""
@@ -83,14 +60,14 @@ class Fold:
 
     def _keep(self, event: ev.Event) -> None:
         self.view.events += 1
-        self.rare_events.append(event)
-        self._entries.append(Entry(self._offset, event))
+        self.rows.rare_events.append(event)
+        self.rows.entries.append(Entry(self._offset, event))
 
     def _keep_common(self, event: ev.Event, text: str = "") -> None:
         """Nine events in ten. They are kept without their session, and `text` is all that they quote."""
         self.view.events += 1
-        self.common_texts.append(text)
-        self._entries.append(Entry(self._offset, event))
+        self.rows.common_texts.append(text)
+        self.rows.entries.append(Entry(self._offset, event))
 
     def _working(self) -> None:
         """The model answered, so whatever went wrong before is over."""
@@ -103,7 +80,7 @@ class Fold:
 
     def _session_info(self, event: ev.SessionInfo) -> None:
         view = self.view
-        before = (view.title, view.cwd, view.model, view.parent, view.parent_call, view.agent, view.blind)
+        before = _FACTS(view)
         view.title = event.title[:PREVIEW] or view.title
         view.cwd = event.cwd[:MESSAGE] or view.cwd
         view.model = event.model[:PREVIEW] or view.model
@@ -113,15 +90,7 @@ class Fold:
         if event.agent is not None:
             view.agent = event.agent
             view.ended = False
-        if before != (
-            view.title,
-            view.cwd,
-            view.model,
-            view.parent,
-            view.parent_call,
-            view.agent,
-            view.blind,
-        ):
+        if before != _FACTS(view):
             self._keep(replace(event, title=event.title[:PREVIEW], cwd=event.cwd[:MESSAGE]))
 
     def _session_ended(self, event: ev.SessionEnded) -> None:
@@ -138,9 +107,7 @@ class Fold:
         view.reply = ""
         view.call_results.clear()
         self._working()
-        self.turns.append(turn)
-        self._entries = []
-        self.runs.append(Run(turn.number, view.events + 1, self._entries))
+        self.rows.begin_turn(turn, view.events + 1)
         return turn
 
     def _turn_started(self, event: ev.TurnStarted) -> None:
@@ -166,7 +133,7 @@ class Fold:
         for last in self.view.compactions[-1:]:
             if turn.tentative and (last.outcome, last.ended) == ("cancelled", turn.ended):
                 last.outcome, last.ended = "running", None
-                self.compactions[last.number] = last
+                self.rows.compactions[last.number] = last
         turn.outcome, turn.ended, turn.fatal, turn.tentative = "running", None, False, False
         self._keep(event)
         if (failure := self.view.failure) and failure.fatal:
@@ -247,7 +214,7 @@ class Fold:
             if view.just_compacted and (last := view.compactions[-1]).tokens_after is None:
                 if last.tokens_before is None or context < last.tokens_before:
                     last.tokens_after = context
-                    self.compactions[last.number] = last
+                    self.rows.compactions[last.number] = last
         if event.context_limit and 0 < event.context_limit < LARGEST:
             view.context_limit = event.context_limit
         if read is not None and 0 <= read < LARGEST:
@@ -308,8 +275,9 @@ class Fold:
                 answer = _ANSWER_SHOWN_BY[event.outcome]
                 self._request_closed(ev.RequestClosed(event.session, event.time, request.request, answer))
         outcome = event.outcome
+        if outcome == "cancelled":
+            view.counts.tool_cancels += 1
         if outcome == "ok" or outcome == "cancelled":
-            view.counts.tool_cancels += outcome == "cancelled"
             output = event.output[: PREVIEW // 2]
             self._keep_common(ev.CallEnded("", event.time, call.id, outcome, output), output)
             return
@@ -380,7 +348,7 @@ class Fold:
         )
         view.compactions.append(compaction)
         del view.compactions[: -REMEMBERED // 2]
-        self.compactions[compaction.number] = compaction
+        self.rows.compactions[compaction.number] = compaction
         return compaction
 
     def _compaction_started(self, event: ev.CompactionStarted) -> None:
@@ -406,7 +374,7 @@ class Fold:
         compaction.trigger = event.trigger or compaction.trigger
         compaction.tokens_before = _amount(event.tokens_before) or compaction.tokens_before
         compaction.tokens_after = _amount(event.tokens_after)
-        self.compactions[compaction.number] = compaction
+        self.rows.compactions[compaction.number] = compaction
         view.retries = 0
         view.just_compacted = event.outcome == "ok"
         if event.outcome == "ok":
@@ -421,10 +389,9 @@ class Fold:
     # Relayed views
 
     def _rebuilt(self, event: ev.Rebuilt) -> None:
-        old, errors = self.view, [row._replace(turn=NO_TURN) for row in self.errors]
+        old = self.view
         self.view = View(old.key, old.role, old.blind, parent=old.parent, standing=old.standing)
-        self.forget_rows()
-        self.errors, self.rebuilt = errors, True
+        self.rows = self.rows.for_rebuilt(self.view)
 
     def _vitals(self, event: ev.Vitals) -> None:
         view = self.view
@@ -461,7 +428,7 @@ class Fold:
         self._keep(event)
         view.failure = event
         if earlier:
-            self.errors.append(ErrorRow(event, *view.failure_place, b""))
+            self.rows.errors.append(ErrorRow(event, *view.failure_place, b""))
         else:
             view.failure_place = self._count_error(event)
         if event.attempt is None:
@@ -477,7 +444,7 @@ class Fold:
         if view.turn:
             view.turn.errors += 1
         place = (view.turn.number if view.turn else 0, view.events)
-        self.errors.append(ErrorRow(failure, *place, self._record[:RECORD]))
+        self.rows.errors.append(ErrorRow(failure, *place, self._record[:RECORD]))
         return place
 
 

@@ -7,7 +7,6 @@ picks the few places worth a look, and patterns are tried only there.
 
 import functools
 import re
-from collections.abc import Iterator
 
 MASK = b"[masked]"
 
@@ -21,7 +20,7 @@ _KEYS = rb"""(?x) (?: (?<![A-Za-z0-9]) | (?<=\\[nrt]) | (?<=[0-9\[][mK]) ) (
     | glpat-[\w-]{20,} | (?:hf|npm)_[A-Za-z0-9]{30,} | (?:gh[posur]|github_pat)_\w{20,}
     | eyJ[\w-]{13,}\.[\w-]{8,}\.[\w-]* )"""
 _ESCAPE_END = rb"(?<=\\)[nrt]|(?<=[\[;])[0-9]*[mK]"
-_KEY_STARTS = (b"sk", b"rk", b"xo", b"AK", b"AI", b"gl", b"hf", b"np", b"gh", b"gi", b"ey")
+_KEY_STARTS = {b"sk", b"rk", b"xo", b"AK", b"AI", b"gl", b"hf", b"np", b"gh", b"gi", b"ey"}
 
 _SEPARATORS_AS_COLON = bytes(ord(":") if byte in b"=\"'\\ -" else byte for byte in range(256)).lower()
 _ASSIGNED = rb"""\\*["']?\s?[:=](?:\s|\\+[nt])?(?:\\*["'])?"""
@@ -49,36 +48,43 @@ def _past_escape(data: bytes, at: int) -> int:
     return found.end() if found else at
 
 
-def _keys(data: bytes) -> Iterator[tuple[int, int]]:
+def _keys(data: bytes) -> list[tuple[int, int]]:
+    spans = []
     find = data.translate(_WORDS_AS_X).find
     at = find(_LONG_WORD)
     while at >= 0:
         start = _past_escape(data, at) if data[at - 1] in b"\\[;" else at
-        if data.startswith(_KEY_STARTS, start) and (found := _compiled(_KEYS).match(data, start)):
-            yield found.span(1)
-        end = find(b" ", at + len(_LONG_WORD))
+        if data[start : start + 2] in _KEY_STARTS and (found := _compiled(_KEYS).match(data, start)):
+            spans.append(found.span(1))
+        end = find(b" ", at)
         at = find(_LONG_WORD, end) if end >= 0 else -1
+    return spans
 
 
-def _labelled(data: bytes) -> Iterator[tuple[int, int]]:
+def _labelled(data: bytes) -> list[tuple[int, int]]:
+    spans = []
     find = data.translate(_SEPARATORS_AS_COLON).find
-    for label, pattern in _LABELS.items():
+    for label in _LABELS:
         at = find(label)
         while at >= 0:
-            if found := _compiled(pattern).match(data, at):
-                yield found.span(found.lastindex or 0)
+            if found := _compiled(_LABELS[label]).match(data, at):
+                spans.append(found.span(found.lastindex or 0))
             at = find(label, found.end() if found else at + 1)
+    return spans
 
 
 def mask_bytes(data: bytes) -> bytes:
     """The very same object, if it holds no secret."""
+    spans = _keys(data) + _labelled(data)
+    if not spans:
+        return data
     kept: list[bytes] = []
     end = 0
-    for start, stop in sorted((*_keys(data), *_labelled(data))):
+    for start, stop in sorted(spans):
         if start >= end:
             kept += (data[end:start], MASK)
         end = max(end, stop)
-    return b"".join((*kept, data[end:])) if kept else data
+    return b"".join((*kept, data[end:]))
 
 
 def mask(text: str) -> str:

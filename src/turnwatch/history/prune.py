@@ -52,6 +52,7 @@ def prune(history: History, before: float, kept: Sequence[SessionKey]) -> Pruned
             db.execute(statement, _values(before, kept))
     if any(pruned):
         history.db.execute("INSERT INTO error_words (error_words) VALUES ('optimize')")
+        history.db.execute("PRAGMA temp_store = FILE")  # it makes a whole copy
         history.db.execute("VACUUM")
     return pruned
 

@@ -8,12 +8,12 @@ import msgspec
 
 from turnwatch.core.events import Failure
 from turnwatch.core.session import Sighting
-from turnwatch.core.view import Entry, View
+from turnwatch.core.view import Entry
+from turnwatch.history.changes import EXTRA_RANK
+from turnwatch.history.sessions import decode_view
 from turnwatch.history.store import History
 from turnwatch.history.timeline import decode_entries
-from turnwatch.history.writer import EXTRA_RANK
 
-_decode_view = msgspec.json.Decoder(View).decode
 # What came from another host is never passed on, so two hosts that watch each other make no loop.
 _OWN_VIEWS = (
     "SELECT views.id, name, views.state FROM views JOIN sources ON sources.id = source WHERE host = ''"
@@ -39,7 +39,7 @@ def own_runs_after(history: History, row: int, most: int) -> list[Run]:
 def own_views(history: History, ids: Iterable[int]) -> dict[int, Sighting]:
     wanted = "views.id IN (SELECT value FROM json_each(?))"
     rows = history.db.execute(f"{_OWN_VIEWS} AND {wanted}", (json.dumps(list(ids)),))
-    return {view: Sighting(view, source, _decode_view(state)) for view, source, state in rows.fetchall()}
+    return {view: Sighting(view, source, decode_view(state)) for view, source, state in rows.fetchall()}
 
 
 def own_views_changed(history: History, revision: int) -> list[int]:

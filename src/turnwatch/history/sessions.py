@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
@@ -11,6 +11,8 @@ from turnwatch.core.view import SessionKey, View
 from turnwatch.history.store import History, storable
 
 Scope = Collection[str] | None  # the names of the sources that the user gave; None for all of history
+
+PAGE = 200  # sessions in one query
 
 _decode_view = msgspec.json.Decoder(View).decode
 _VIEWS = "views JOIN sources ON sources.id = views.source"
@@ -50,26 +52,33 @@ def children_of(history: History, key: SessionKey) -> Iterator[SessionKey]:
     return _keys(history, None, "host = ? AND runtime = ? AND parent = ?", *key)
 
 
-def changed_since(history: History, revision: int) -> list[tuple[SessionKey, float, int]]:
-    """(session, when it was last updated, revision) for each view written after a revision."""
-    rows = history.db.execute(
+def changed_since(history: History, revision: int) -> list[tuple[str, str, str, float, int]]:
+    """A session's key, when it was last updated, and the revision, for each view written after a revision."""
+    return history.db.execute(
         "SELECT host, runtime, session, updated, revision FROM views WHERE revision > ?", (revision,)
-    )
-    return [(SessionKey(*row[:3]), row[3], row[4]) for row in rows]
+    ).fetchall()
 
 
-def sightings(history: History, scope: Scope, key: SessionKey) -> list[Sighting]:
-    rows = history.db.execute(
-        f"SELECT views.id, name, views.generation = sources.generation, views.state FROM {_VIEWS}"
-        " WHERE host = ? AND runtime = ? AND session = ?",
-        (key.host, key.runtime, storable(key.id)),
-    )
+def sightings(history: History, scope: Scope, keys: Sequence[SessionKey]) -> dict[SessionKey, list[Sighting]]:
+    found: dict[SessionKey, list[Sighting]] = {key: [] for key in keys}
+    for start in range(0, len(keys), PAGE):
+        ids = [storable(key.id) for key in keys[start : start + PAGE]]
+        page = set(keys[start : start + PAGE])
+        rows = history.db.execute(
+            "SELECT host, runtime, session, views.id, name, views.generation = sources.generation, views.state"
+            f" FROM {_VIEWS} WHERE session IN ({','.join('?' * len(ids))})",
+            ids,
+        )
+        for row in rows.fetchall():
+            key, (view, source, current, state) = row[:3], row[3:]
+            if key in page and (scope is None or (current and source in scope)):
+                found[key].append(Sighting(view, source, decode_view(state)))
+    return found
+
+
+def decode_view(state: bytes) -> View:
     try:
-        return [
-            Sighting(view, source, _decode_view(state))
-            for view, source, current, state in rows
-            if scope is None or (current and source in scope)
-        ]
+        return _decode_view(state)
     except (msgspec.DecodeError, UnicodeError) as error:  # SQLite keeps no checksums of values
         raise sqlite3.DatabaseError(f"a stored session cannot be read: {error}") from error
 

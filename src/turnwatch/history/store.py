@@ -46,6 +46,7 @@ class History:
         connection = sqlite3.connect(self._address, uri=True, timeout=BUSY_TIMEOUT, isolation_level=None)
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA journal_size_limit = 16777216")
+        connection.execute("PRAGMA temp_store = MEMORY")  # or pieces of history pass through /var/tmp
         return connection
 
     @contextmanager

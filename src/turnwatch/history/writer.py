@@ -2,101 +2,15 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
 
-from turnwatch.core.fold import NO_TURN, Fold
-from turnwatch.core.merge import RANK
-from turnwatch.core.secrets import mask, mask_bytes
-from turnwatch.core.view import SessionKey, View
+from turnwatch.core.rows import NO_TURN
+from turnwatch.core.view import View
+from turnwatch.history.changes import Bookmark, Change, ViewRows
+from turnwatch.history.sessions import decode_view
 from turnwatch.history.store import History, storable
 from turnwatch.history.timeline import forget_timeline
-
-EXTRA_RANK = max(RANK.values()) + 1  # of an error that no other view tells
-LONGEST_RUN = 256  # events in a row of the table, so that a long turn can be read in pages
-
-_ErrorRows = tuple[tuple[object, ...], tuple[int, int, bytes]]  # the error, and its place
-_encode = msgspec.json.Encoder().encode
-
-
-class Bookmark(NamedTuple):
-    """How far a source has been read. Its `state` must be masked already."""
-
-    name: str
-    format: str = ""
-    version: int = 0
-    token: int = 0
-    generation: int = 0
-    signature: str = ""
-    position: str = ""
-    state: bytes = b""
-
-
-class _ViewRows(NamedTuple):
-    handle: str
-    key: SessionKey
-    parent: str
-    rank: int
-    updated: float
-    state: bytes
-    turns: list[tuple[int, bytes]]
-    compactions: list[tuple[int, bytes]]
-    runs: list[tuple[int, int, float, bytes]]
-    errors: list[_ErrorRows]
-    rebuilt: bool
-
-
-class Change(NamedTuple):
-    """Encoded and masked beforehand, so that the transaction is short."""
-
-    follows: int  # the token of the bookmark that was read on from
-    bookmark: Bookmark
-    views: list[_ViewRows]
-
-
-def prepare(follows: int, bookmark: Bookmark, folds: Mapping[str, Fold]) -> Change:
-    views = [_rows(handle, fold) for handle, fold in folds.items()]
-    return Change(follows, bookmark, views)
-
-
-def _rows(handle: str, fold: Fold) -> _ViewRows:
-    view = fold.view
-    pages = [
-        (run.turn, run.first + start, run.entries[start : start + LONGEST_RUN])
-        for run in fold.runs
-        for start in range(0, len(run.entries), LONGEST_RUN)
-    ]
-    quoted = _encode(fold.rare_events) + "\n".join(fold.common_texts).encode(errors="replace")
-    encoded = [_encode(entries) for _, _, entries in pages]
-    runs = encoded if mask_bytes(quoted) is quoted else map(mask_bytes, encoded)
-    # One pass of masking costs far less than one for each row. JSON holds no raw newline.
-    things = [view, *fold.turns, *fold.compactions.values()]
-    blobs = iter(mask_bytes(b"\n".join(map(_encode, things))).split(b"\n"))
-    rank = RANK[view.role]
-    errors: dict[str, _ErrorRows] = {}
-    for error, turn, place, record in fold.errors:
-        coding = (error.code, error.native_code, error.http_status, error.retry, error.fatal, error.inferred)
-        rest = (error.tool, view.cwd, EXTRA_RANK if error.extra else rank, mask(error.message))
-        row: tuple[object, ...] = (*view.key, error.key, error.time, *coding, *rest)
-        record = mask_bytes(record) or (errors[error.key][1][2] if error.key in errors else b"")
-        errors[error.key] = (row, (turn, place, record))  # the last word on each
-    return _ViewRows(
-        handle,
-        view.key,
-        view.parent,
-        rank,
-        view.updated,
-        state=next(blobs),
-        turns=[(turn.number, next(blobs)) for turn in fold.turns],
-        compactions=[(number, next(blobs)) for number in fold.compactions],
-        runs=[
-            (turn, first, entries[0].event.time, run)
-            for (turn, first, entries), run in zip(pages, runs, strict=True)
-        ],
-        errors=list(errors.values()),
-        rebuilt=fold.rebuilt,
-    )
 
 
 def save(history: History, changes: Iterable[Change]) -> set[str]:
@@ -114,19 +28,20 @@ def save(history: History, changes: Iterable[Change]) -> set[str]:
 def _save_change(db: sqlite3.Connection, change: Change, revision: int) -> bool:
     bookmark = change.bookmark
     name = storable(bookmark.name)
+    columns = msgspec.structs.astuple(bookmark)[1:]
     stored = db.execute("SELECT id, token, generation FROM sources WHERE name = ?", (name,)).fetchone()
     source, token, generation = stored or (None, 0, bookmark.generation)
     if token != change.follows:
         return False
     if source is None:
         source = db.execute(
-            "INSERT INTO sources VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", (name, *bookmark[1:])
+            "INSERT INTO sources VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", (name, *columns)
         ).lastrowid
     else:
         db.execute(
             "UPDATE sources SET format = ?, version = ?, token = ?, generation = ?, signature = ?, position = ?,"
             " state = ? WHERE id = ?",
-            (*bookmark[1:], source),
+            (*columns, source),
         )
     if generation != bookmark.generation:  # so that monitors notice the sessions that have left the source
         db.execute("UPDATE views SET revision = ? WHERE source = ?", (revision, source))
@@ -147,7 +62,7 @@ _OF_SESSION = "host = ? AND runtime = ? AND session = ?"
 
 
 def _save_view(
-    db: sqlite3.Connection, source: int | None, generation: int, revision: int, rows: _ViewRows
+    db: sqlite3.Connection, source: int | None, generation: int, revision: int, rows: ViewRows
 ) -> int:
     found = db.execute(
         "SELECT id, generation FROM views WHERE source = ? AND handle = ?", (source, rows.handle)
@@ -192,7 +107,7 @@ SELECT ?, id, ?, ?, ?, '[]' FROM errors WHERE host = ? AND runtime = ? AND sessi
 """
 
 
-def _save_errors(db: sqlite3.Connection, view: int, rows: _ViewRows) -> None:
+def _save_errors(db: sqlite3.Connection, view: int, rows: ViewRows) -> None:
     (best,) = db.execute(f"SELECT max(rank) FROM views WHERE {_OF_SESSION}", rows.key).fetchone()
     (newest,) = db.execute("SELECT coalesce(max(id), 0) FROM errors").fetchone()
     db.executemany(_UPSERT_ERROR, [(*error, best) for error, _ in rows.errors])
@@ -228,4 +143,4 @@ def load_view(history: History, bookmark: Bookmark, handle: str) -> View | None:
         " WHERE name = ? AND handle = ? AND views.generation = ?",
         (storable(bookmark.name), handle, bookmark.generation),
     ).fetchone()
-    return msgspec.json.decode(row[0], type=View) if row else None
+    return decode_view(row[0]) if row else None

@@ -1,14 +1,15 @@
 """What has piled up in the sources while no monitor ran."""
 
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from turnwatch.history.store import History
-from turnwatch.monitor.reading import Reading, Tracked
+from turnwatch.monitor.reading import Tracked
 
 if TYPE_CHECKING:
-    from turnwatch.monitor.indexer import Worker
+    from turnwatch.monitor.indexer import Dealer, Worker
 
 WORTH_A_WORKER = 8 << 20
 COST_OF_A_FILE = 16 << 10  # opening and saving one is about as slow as reading this much
@@ -22,13 +23,14 @@ def _spare_cores() -> int:
 
 
 class Backlog:
-    def __init__(self, history: History, reading: Reading) -> None:
+    def __init__(self, history: History) -> None:
         self._history = history
-        self._reading = reading
         self._sizes: dict[Tracked, int] = {}
         self._total = 0
         self._own: list[Tracked] = []  # to be read here, last first
         self._workers: list[Worker] = []
+        self._dealer: Dealer | None = None
+        self._takes_part = False  # this process reads from the dealer too
         self.behind: set[str] = set()  # what these show is not yet their present
 
     def progress(self) -> float | None:
@@ -56,43 +58,41 @@ class Backlog:
                     self._own.insert(0, tracked)
                 else:
                     theirs.append(tracked)
-            count = max(_spare_cores(), 1)
-            self._start_workers((theirs[index::count] for index in range(count)), background)
-        else:
-            own, *shares = self._even_shares(sources, 1 + _spare_cores())
-            self._own += own
-            self._start_workers(shares, background)
+            self._start_workers(theirs, max(_spare_cores(), 1), background)
+        else:  # the small ones last, so that all finish together
+            sources.sort(key=lambda tracked: -self._sizes[tracked])
+            self._start_workers(sources, min(_spare_cores(), len(sources) - 1), background)
 
-    def _even_shares(self, sources: Sequence[Tracked], count: int) -> list[list[Tracked]]:
-        shares: list[list[Tracked]] = [[] for _ in range(count)]
-        loads = [0] * count
-        for tracked in sorted(sources, key=lambda tracked: -self._sizes[tracked]):
-            lightest = loads.index(min(loads))
-            shares[lightest].append(tracked)
-            loads[lightest] += self._sizes[tracked]
-        return shares
+    def _start_workers(self, sources: Sequence[Tracked], count: int, background: bool) -> None:
+        from turnwatch.monitor.indexer import Dealer, Worker
 
-    def _start_workers(self, shares: Iterable[Sequence[Tracked]], background: bool) -> None:
-        from turnwatch.monitor.indexer import Worker
-
-        for share in filter(None, shares):
-            try:
-                self._workers.append(Worker(self._history, share, background))
-            except OSError:  # no process or no disk: this one does the work
-                self._own += share
-
-    @property
-    def has_workers(self) -> bool:
-        return bool(self._workers)
+        self._takes_part = not background
+        try:
+            self._dealer = Dealer(sources)
+            for _ in range(min(count, len(sources))):
+                self._workers.append(Worker(self._history, self._dealer, background))
+        except OSError:  # no process or no disk: this one does the work
+            logging.getLogger(__name__).debug("a worker cannot be started", exc_info=True)
+        if not self._workers:
+            self.stop()
 
     def step(self) -> bool:
-        """Hands the reader its next share. True while there is more to do at once."""
-        for worker in self._workers:
-            self._own += worker.newly_done()
-        self._workers = [worker for worker in self._workers if not worker.finished]
-        while self._own and len(self._reading) < 200:
-            self._reading.add(self._own.pop())
-        return bool(self._own)
+        """Hears from the workers. True if there is something for this process to read."""
+        if self._workers:
+            for worker in self._workers:
+                self._own += worker.newly_done()
+            self._workers = [worker for worker in self._workers if not worker.finished]
+            if not self._workers:
+                self.stop()
+        return bool(self._own or self._takes_part)
+
+    def take(self) -> Tracked | None:
+        """The next source for this process to read."""
+        if self._own:
+            return self._own.pop()
+        tracked = self._dealer.deal() if self._dealer and self._takes_part else None
+        self._takes_part = tracked is not None
+        return tracked
 
     def settle(self, read: Iterable[Tracked]) -> bool:
         """True if any of these sources, just read to their end, was behind."""
@@ -106,12 +106,13 @@ class Backlog:
         return len(self._sizes) < before
 
     def stop(self) -> None:
+        """Whatever the workers have not reported, for whatever reason, is left to this process."""
         for worker in self._workers:
             worker.stop()
-            self._own += worker.newly_done() if self._sizes else ()
-        self._workers = []
+        if self._dealer:
+            self._dealer.close()
+        self._workers, self._dealer, self._takes_part = [], None, False
+        self._own = list(reversed(self._sizes))
 
     def clear(self) -> None:
-        self.stop()
-        self._own.clear()
         self.settle(list(self._sizes))

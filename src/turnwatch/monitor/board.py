@@ -71,10 +71,9 @@ class Board:
         self._diagnosed.clear()
 
     def load(self, keys: Iterable[SessionKey]) -> None:
-        for key in keys:
-            if self._scope is None and key.runtime in self._config.sources.ignore:
-                continue
-            sightings = stored.sightings(self._history, self._scope, key)
+        ignored = self._config.sources.ignore if self._scope is None else ()
+        wanted = [key for key in keys if key.runtime not in ignored]
+        for key, sightings in stored.sightings(self._history, self._scope, wanted).items():
             if sightings or key in self.presence:
                 self._sightings[key] = sightings
                 self._stale.add(key)
@@ -89,9 +88,9 @@ class Board:
     def load_changes(self, now: float) -> list[SessionKey]:
         """Takes in what any monitor has saved. Returns the sessions to ask the runtimes about at once."""
         changed = stored.changed_since(self._history, self.revision)
-        self.revision = max((revision for _, _, revision in changed), default=self.revision)
+        self.revision = max((row[4] for row in changed), default=self.revision)
         horizon = self._horizon(now)
-        keys = {key for key, updated, _ in changed if updated >= horizon or key in self._sightings}
+        keys = {SessionKey(*row[:3]) for row in changed if row[3] >= horizon or row[:3] in self._sightings}
         before = {key: self._merged.get(key) for key in keys}
         self.load(keys)
         self._merge(now)
@@ -125,8 +124,9 @@ class Board:
             key = self._stale.pop()
             sightings = [replace(s, linked=self._is_linked(s.source)) for s in self._sightings[key]]
             status = self.presence.get(key, NOWHERE).status
-            if any(self._is_behind(sighting.source) for sighting in sightings):
-                status = replace(status, unreachable=True)
+            for sighting in sightings:
+                if self._is_behind(sighting.source):
+                    status = replace(status, unreachable=True)
             session = self._merged[key] = merge(key, sightings, status, now)
             if (parent := session.parent_key) and parent not in self._sightings:
                 self.load([parent])
@@ -215,9 +215,10 @@ class Board:
             session.waits_with = waiting.waits_with or waiting.key
             session.activity = f"{one_line(waiting.name, 30)}: {waiting.activity}"
         findings = diagnose(session, children, clock, self._config.thresholds)
-        session.findings = [self._with_snooze(session, finding, clock.now) for finding in findings]
-        if not self._read_only:
-            controls = self.presence.get(session.key, NOWHERE).controls
+        if findings:
+            session.findings = [self._with_snooze(session, finding, clock.now) for finding in findings]
+        controls = self.presence.get(session.key, NOWHERE).controls
+        if controls and not self._read_only:
             session.can = tuple(a for a in ACTIONS if a in controls and objection(a, session) is None)
         if session.turn_ended and not session.parent and session.last_turn != "cancelled":
             seen = self._marks.get((session.key, operator.SEEN))

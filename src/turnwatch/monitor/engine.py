@@ -16,6 +16,7 @@ from turnwatch.core.findings import Clock, SharedCause, shared_causes
 from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
 from turnwatch.history import operator
+from turnwatch.history.checkpoints import Checkpoints
 from turnwatch.history.sessions import Scope
 from turnwatch.history.store import History, is_busy
 from turnwatch.monitor.board import NOWHERE, Board
@@ -78,6 +79,7 @@ class Monitor:
             self.intake.backlog.behind.__contains__,
             read_only,
         )
+        self._checkpoints = Checkpoints(self.history)
         self._alerter = Alerter(time.time())
         self._alerts: deque[Alert] = deque(maxlen=1000)
         self._lock = threading.RLock()
@@ -127,6 +129,7 @@ class Monitor:
         return self.snapshot
 
     def start(self) -> None:
+        self.history.resume_syncing()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -137,6 +140,7 @@ class Monitor:
             self._published.notify_all()
         if self._thread:
             self._thread.join()
+        self._checkpoints.finish()
         with self._lock:
             self.intake.close()
         self.history.close()
@@ -204,6 +208,7 @@ class Monitor:
             intake.poll_lively()
         self._pass(ask=tick)
         intake.keep_watching(tick)
+        self._checkpoints.keep_up(self._board.revision)
         return intake.busy
 
     def _pass(self, ask: bool) -> None:

@@ -1,12 +1,13 @@
 """Reading one source on from its bookmark: decode each record once, fold it, and prepare what to save."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import Batch, Reader
@@ -16,8 +17,9 @@ from turnwatch.core.fold import Fold
 from turnwatch.core.merge import UNDATED
 from turnwatch.core.secrets import mask_bytes
 from turnwatch.core.view import SessionKey, View
+from turnwatch.history.changes import Bookmark, Change, prepare
 from turnwatch.history.store import History, storable
-from turnwatch.history.writer import Bookmark, Change, load_bookmark, load_view, prepare
+from turnwatch.history.writer import load_bookmark, load_view
 from turnwatch.runtimes import registry
 from turnwatch.runtimes.api import Decoder, Format, Unreadable
 
@@ -25,7 +27,7 @@ RECORDS_TO_RECOGNISE = 200
 BATCHES_PER_CHANGE = 6
 BATCHES_TO_RECOGNISE = 3
 TRUSTED_AFTER = 10
-MOST_FOLDS_KEPT = 64
+MOST_FOLDS_KEPT = 2048  # one source can hold a whole fleet
 LATEST_TIME = 1e11
 
 
@@ -50,6 +52,7 @@ class Ingest:
         self.bookmark = Bookmark(reader.name, token=-1)
         self.fault: str | None = None  # a decoder's own bug, which cost a record
         self._unchallenged = 0  # reads in a row before which no other monitor had moved the bookmark
+        self._tokens = itertools.count(int.from_bytes(os.urandom(7)) + 1)
         self._decoder = Decoder()
         self._state = _State()
         self._folds: dict[str, Fold] = {}
@@ -57,7 +60,7 @@ class Ingest:
         self._timeless: list[tuple[Event, int, bytes, float]] = []
 
     def changes(self, signature: str) -> Iterator[Change]:
-        """Save each change before asking for the next. After an exception, or being overtaken, start anew."""
+        """Save them in order, and before calling this again. After an exception, or being overtaken, start anew."""
         stored = self.bookmark
         if self._unchallenged < TRUSTED_AFTER:  # then the check when saving is enough
             stored = load_bookmark(self._history, self._reader.name)
@@ -65,7 +68,7 @@ class Ingest:
         format = self._given_format or registry.formats().get(stored.format)
         current = format is not None and (format.name, format.version) == (stored.format, stored.version)
         if current and stored.signature == signature:
-            self.bookmark = stored if stored.token == self.bookmark.token else stored._replace(token=-1)
+            self.bookmark = stored if stored.token == self.bookmark.token else replace(stored, token=-1)
             return
         if format and current and stored.position:
             if stored.token != self.bookmark.token:
@@ -80,8 +83,7 @@ class Ingest:
                     unsaved = 0
                 self._take(batch)
                 unsaved += 1
-            if batch.position != self.bookmark.position:
-                self.bookmark = self.bookmark._replace(position=batch.position)
+            self.bookmark = replace(self.bookmark, position=batch.position)
         if self._format is None and not self._given_format:
             if stored.token:  # emptied: what it held is no longer in it
                 yield self._change("")
@@ -129,7 +131,7 @@ class Ingest:
             before.name,
             format.name if format else "",
             format.version if format else 0,
-            int.from_bytes(os.urandom(7)) + 1,
+            next(self._tokens),
             before.generation,
             signature,
             before.position if self._format else "",
@@ -138,13 +140,17 @@ class Ingest:
         change = prepare(before.token, self.bookmark, self._touched)
         for fold in self._touched.values():
             fold.forget_rows()
-        if len(self._folds) > MOST_FOLDS_KEPT:
-            self._folds = self._touched
         self._touched = {}
         return change
 
+    def forget_saved_folds(self) -> None:
+        """Call once every change is saved. Folds go only if there are many, and come back from history."""
+        if len(self._folds) > MOST_FOLDS_KEPT:
+            self._folds = dict(list(self._folds.items())[-MOST_FOLDS_KEPT // 2 :])
+
     def _take(self, batch: Batch) -> None:
         decode, state = self._decoder.decode, self._state
+        last_time, last_arrival = state.last_time, state.last_arrival
         handle, fold = None, None
         for place, record, arrival in zip(batch.places, batch.records, batch.arrivals, strict=True):
             try:
@@ -160,19 +166,20 @@ class Ingest:
                 self._blame_decoder(error)
                 continue
             for event in events:
-                if 0 < event.time < LATEST_TIME:
-                    if self._timeless:
+                if 0.0 < event.time < LATEST_TIME:
+                    if not last_time and self._timeless:
                         self._apply_timeless(event.time)
-                    state.last_time, state.last_arrival = event.time, arrival
-                elif state.last_time:
+                    last_time, last_arrival = event.time, arrival
+                elif last_time:
                     # The time of the record before it, plus however much later it arrived.
-                    force_setattr(event, "time", state.last_time + max(arrival - state.last_arrival, 0))
+                    force_setattr(event, "time", last_time + max(arrival - last_arrival, 0))
                 else:
                     self._timeless.append((event, place, record, arrival))
                     continue
                 if event.session != handle or fold is None:
                     handle, fold = event.session, self._fold(event)
                 fold.apply(event, place, record)
+        state.last_time, state.last_arrival = last_time, last_arrival
         if self._timeless:
             self._apply_timeless(None)
 
@@ -191,14 +198,15 @@ class Ingest:
         handle = event.session
         fold = self._folds.get(handle)
         if fold is None:
-            view = load_view(self._history, self.bookmark, handle) or self._new_view(event)
-            fold = self._folds[handle] = Fold(view)
+            stored = load_view(self._history, self.bookmark, handle) if self.bookmark.token else None
+            fold = self._folds[handle] = Fold(stored or self._new_view(event))
         self._touched[handle] = fold
         state = self._state
         if state.last_handle is None or not (fold.view.parent or getattr(event, "parent", "")):
             state.last_handle = handle
-            fold.view.counts.skipped_lines += state.skipped
-            state.skipped = 0
+            if state.skipped:
+                fold.view.counts.skipped_lines += state.skipped
+                state.skipped = 0
         return fold
 
     def _new_view(self, first: Event) -> View:

@@ -44,8 +44,8 @@ class Intake:
         self._changed: set[str] = set()
         self._changed_lock = threading.Lock()
         self.finder = Finder(wanted, state_folder() / "streams", self._wake_one)
-        self.reading = Reading(history)
-        self.backlog = Backlog(history, self.reading)
+        self.backlog = Backlog(history)
+        self.reading = Reading(history, self.backlog.take)
         self._hot: set[Tracked] = set()
         self._lively: dict[Tracked, float] = {}
         self._last_change = time.monotonic()
@@ -107,13 +107,12 @@ class Intake:
         self.find(background)
 
     def catch_up(self, progress: Callable[[float], None] | None, drain_pipes: bool) -> None:
-        while (self.busy or self.backlog.has_workers) and self.backlog.behind:
-            if not self.reading:
+        while self.backlog.behind:
+            if not self.busy:
                 time.sleep(0.002)
             if progress and (share := self.backlog.progress()) is not None:
                 progress(share)
             self.read(SAVE_EVERY, live=False)
-        self._history.resume_syncing()
         began = time.monotonic()
         while True:
             feeds = self.finder.feeds.values()
@@ -245,8 +244,7 @@ class Intake:
 
     def read(self, seconds: float, live: bool) -> bool:
         """True if a source that was behind has caught up."""
-        self.backlog.step()
-        if not self.reading:
+        if not self.busy:
             return False
         done = self.reading.run(seconds, keep_state=live and not self.backlog.behind)
         for tracked in done:

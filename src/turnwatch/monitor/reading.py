@@ -3,14 +3,15 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from turnwatch.channels.records import Reader
 from turnwatch.channels.spool import SpoolReader
+from turnwatch.history.changes import Change
 from turnwatch.history.store import History
-from turnwatch.history.writer import Change, save
+from turnwatch.history.writer import save
 from turnwatch.monitor.ingest import Ingest, NotRecognised
 from turnwatch.monitor.problems import cause_of
 from turnwatch.runtimes.api import Format, Unreadable
@@ -41,8 +42,9 @@ class Tracked(msgspec.Struct, eq=False):
 
 
 class Reading:
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, from_backlog: Callable[[], Tracked | None]) -> None:
         self._history = history
+        self._from_backlog = from_backlog
         self._waiting: dict[Tracked, None] = {}
         self._under_way: dict[Tracked, tuple[str, Iterator[Change]]] = {}
 
@@ -59,18 +61,14 @@ class Reading:
     def run(self, seconds: float = SAVE_EVERY, keep_state: bool = False) -> list[Tracked]:
         """Reads for about this long and saves once. Returns the sources that it is done with."""
         deadline = time.monotonic() + seconds
-        changes: dict[Tracked, Change] = {}
-        visited: list[Tracked] = []
-        turns = list(self._under_way)
+        changes: list[Change] = []
+        visited: dict[Tracked, None] = {}
         try:
-            while time.monotonic() < deadline or not visited:
-                tracked = self._next(turns, changes)
-                if tracked is None:
-                    break
-                visited.append(tracked)
+            while (time.monotonic() < deadline or not visited) and (tracked := self._next(visited)):
+                visited[tracked] = None
                 if change := self._step(tracked):
-                    changes[tracked] = change
-            overtaken = save(self._history, changes.values()) if changes else set()
+                    changes.append(change)
+            overtaken = save(self._history, changes) if changes else set()
         except sqlite3.Error:
             for tracked in visited:
                 self._start_over(tracked)
@@ -79,22 +77,26 @@ class Reading:
             if tracked.name in overtaken:
                 self._start_over(tracked)
             elif tracked.ingest:
+                tracked.ingest.forget_saved_folds()
                 if isinstance(tracked.reader, SpoolReader):
                     tracked.position = tracked.ingest.bookmark.position
                 if not keep_state and tracked not in self._under_way:
                     tracked.ingest = None
         return [t for t in visited if t not in self._under_way and t.name not in overtaken]
 
-    def _next(self, turns: list[Tracked], unsaved: dict[Tracked, Change]) -> Tracked | None:
-        """One large source first, then the small appends, which are in a hurry."""
-        if turns and (not unsaved or not self._waiting or len(self._under_way) >= MOST_AT_ONCE):
-            return turns.pop(0)
-        if len(self._under_way) < MOST_AT_ONCE:
+    def _next(self, visited: dict[Tracked, None]) -> Tracked | None:
+        """One step of a large source, then the appends, which are in a hurry, and last the backlog."""
+        large = next(iter(self._under_way), None)  # each step sends its source to the back
+        if (visited or large is None) and len(self._under_way) < MOST_AT_ONCE:
             for tracked in self._waiting:
-                if tracked not in self._under_way and tracked not in unsaved:
+                if tracked not in self._under_way and tracked not in visited:
                     del self._waiting[tracked]
                     return tracked
-        return None
+        if large:
+            return large
+        while (behind := self._from_backlog()) in visited:
+            self.add(behind)  # it cannot be read anew before its changes are saved
+        return behind
 
     def _start_over(self, tracked: Tracked) -> None:
         self._under_way.pop(tracked, None)

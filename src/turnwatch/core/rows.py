@@ -1,0 +1,52 @@
+"""What a fold has produced for history since it was last saved."""
+
+import msgspec
+
+from turnwatch.core.events import Event, Failure
+from turnwatch.core.view import Compaction, Entry, Turn, View
+
+NO_TURN = -1
+
+
+class ErrorRow(msgspec.Struct, gc=False):
+    failure: Failure
+    turn: int  # NO_TURN if the view has been rebuilt since
+    place: int  # among the view's events, from 1
+    record: bytes
+
+
+class Run(msgspec.Struct, gc=False):
+    """Consecutive entries of one turn."""
+
+    turn: int
+    first: int
+    entries: list[Entry]
+
+
+class Rows(msgspec.Struct, gc=False):
+    turns: list[Turn]
+    runs: list[Run]
+    entries: list[Entry]  # those of the last run
+    errors: list[ErrorRow] = []
+    compactions: dict[int, Compaction] = {}
+    # Between them, all that the entries quote: far less to search for secrets than the entries themselves.
+    rare_events: list[Event] = []
+    common_texts: list[str] = []
+    rebuilt: bool = False  # the rows that are already saved must go, but for the errors
+
+    @classmethod
+    def following(cls, view: View) -> "Rows":
+        run = Run(view.turn.number if view.turn else 0, view.events + 1, [])
+        return cls([view.turn] if view.turn else [], [run], run.entries)
+
+    def begin_turn(self, turn: Turn, first: int) -> None:
+        self.turns.append(turn)
+        self.entries = []
+        self.runs.append(Run(turn.number, first, self.entries))
+
+    def for_rebuilt(self, view: View) -> "Rows":
+        """Only the errors outlive a view that is told again."""
+        rows = Rows.following(view)
+        rows.errors = [msgspec.structs.replace(error, turn=NO_TURN) for error in self.errors]
+        rows.rebuilt = True
+        return rows
