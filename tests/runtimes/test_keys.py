@@ -108,8 +108,8 @@ def test_cancel_needs_a_busy_agent(agent):
         send(keyboard(agent).cancel("Escape"))
     send(keyboard(agent).cancel("x", in_dialog=True))
     show(agent, "busy")
-    send(keyboard(agent).cancel("Escape", "Escape"))
-    assert agent.received() == "x\x1b\x1b"
+    send(keyboard(agent).cancel("Escape"))
+    assert agent.received() == "x\x1b"
 
 
 def test_an_answer_goes_only_to_its_own_dialog(agent):

@@ -58,22 +58,15 @@ class Keyboard(msgspec.Struct, frozen=True):
         pane = pane_of(process)
         return cls(pane, read, pause) if pane else None
 
-    def cancel(self, *keys: str, in_dialog: bool = False, warning: str = "") -> Control:
-        """Presses `keys` at a busy agent. `in_dialog`: they also end the turn, harmlessly, from a dialog."""
-
-        def press(key: str) -> None:
-            state = self.read(self.pane.capture()).state
-            if state != "busy" and not (in_dialog and state == "dialog"):
-                raise Refused(_WHY_NOT[state])
-            self.pane.press(key)
+    def cancel(self, key: str, in_dialog: bool = False, warning: str = "") -> Control:
+        """Presses `key` at a busy agent. `in_dialog`: it also ends the turn, harmlessly, from a dialog."""
 
         def send(order: Order, session: Session) -> None:
             with _untouched():
-                press(keys[0])
-            for key in keys[1:]:
-                time.sleep(self.pause)
-                with _touched(f"{keys[0]} was pressed, but not the next key"):
-                    press(key)
+                state = self.read(self.pane.capture()).state
+                if state != "busy" and not (in_dialog and state == "dialog"):
+                    raise Refused(_WHY_NOT[state])
+                self.pane.press(key)
 
         return self._control(send, warning)
 

@@ -71,9 +71,8 @@ def _plan(events: dict[str, dict[str, object]]) -> Sequence[FileChange]:
     if not settings and not path.is_symlink():
         return [FileChange(path, None)]
     content = json.dumps(settings, indent=indent, ensure_ascii=False) + ending
-    return [
-        FileChange(path, content.encode(errors="backslashreplace").decode())
-    ]  # keeps half a surrogate pair
+    content = content.encode(errors="backslashreplace").decode()  # keeps half a surrogate pair
+    return [FileChange(path, content)]
 
 
 def _ours(group: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import msgspec
 from turnwatch.core import events as ev
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.codex.errors import Error
-from turnwatch.runtimes.codex.items import is_unknown, plain_command
+from turnwatch.runtimes.codex.items import plain_command
 from turnwatch.runtimes.codex.messages import (
     APPROVALS,
     Message,
@@ -18,6 +18,7 @@ from turnwatch.runtimes.codex.messages import (
     decode_message,
 )
 from turnwatch.runtimes.codex.threads import Followed
+from turnwatch.runtimes.codex.unknown import has_unknown_item, skipping_unknown
 
 MOST_THREADS = 512
 _QUESTIONS = (
@@ -47,12 +48,9 @@ class AppServerDecoder(Decoder):
     internal: list[str] = msgspec.field(default_factory=list)
 
     def decode(self, record: bytes) -> Events:
-        try:
-            message = decode_message(record)
-        except msgspec.ValidationError:
-            if _is_unknown(msgspec.json.decode(record)):
-                return ()
-            raise
+        message = _decode_known(record)
+        if message is None:
+            return ()
         method, params = message.method, message.params
         if method is None:
             return self._snapshot(bytes(message.result))
@@ -172,13 +170,14 @@ _HANDLERS: dict[str, Callable[[Followed, Message, Params, float], Events]] = {
 }
 
 
-def _is_unknown(record: Any) -> bool:
-    if not isinstance(record, dict):
-        return False
-    method, params = record.get("method"), record.get("params")
+def _is_unknown(record: dict[str, Any]) -> bool:
+    method = record.get("method")
     if method in ("item/started", "item/completed"):
-        return isinstance(params, dict) and is_unknown(params.get("item"))
+        return has_unknown_item(record.get("params"))
     return not isinstance(method, str) or method not in _HANDLERS
+
+
+_decode_known = skipping_unknown(decode_message, _is_unknown)
 
 
 def _recognise(records: Sequence[dict[str, Any]]) -> bool:

@@ -35,7 +35,7 @@ SPELLINGS = {
     "session.busy": ("activeTurnNotSteerable",),
 }
 # These say only that a request failed. The cause is in their HTTP status, or else in the text.
-REQUEST_FAILURES = (
+_REQUEST_FAILURE_NAMES = (
     "httpConnectionFailed",
     "responseStreamConnectionFailed",
     "responseStreamDisconnected",
@@ -52,7 +52,7 @@ def squash(name: str) -> str:
 
 
 _CODES = {squash(name): code for code, names in SPELLINGS.items() for name in names}
-_REQUEST_FAILURES = frozenset(map(squash, REQUEST_FAILURES))
+_REQUEST_FAILURES = frozenset(map(squash, _REQUEST_FAILURE_NAMES))
 
 
 class Error(msgspec.Struct):

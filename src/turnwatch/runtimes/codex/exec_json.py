@@ -8,8 +8,9 @@ import msgspec
 from turnwatch.core import events as ev
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.codex.errors import Error
-from turnwatch.runtimes.codex.items import Item, is_unknown
+from turnwatch.runtimes.codex.items import Item
 from turnwatch.runtimes.codex.rollout_records import Tokens
+from turnwatch.runtimes.codex.unknown import has_unknown_item, skipping_unknown
 
 _ITEM_LINES = ("item.started", "item.updated", "item.completed")
 _LINES = ("thread.started", "turn.started", "turn.completed", "turn.failed", *_ITEM_LINES)
@@ -24,21 +25,15 @@ class _Line(msgspec.Struct):
     usage: Tokens | None = None
 
 
-_decode_line = msgspec.json.Decoder(_Line, strict=False).decode
-
-
 class ExecDecoder(Decoder):
     thread: str = ""
     runs: int = 0  # item ids start again with each
     failed: bool = False  # `turn.failed` repeats the last error
 
     def decode(self, record: bytes) -> Sequence[ev.Event]:
-        try:
-            line = _decode_line(record)
-        except msgspec.ValidationError:
-            if _is_unknown(msgspec.json.decode(record)):
-                return ()
-            raise
+        line = _decode_line(record)
+        if line is None:
+            return ()
         thread = self.thread or self.fallback_id
         match line.type:
             case "thread.started":
@@ -80,11 +75,14 @@ class ExecDecoder(Decoder):
         return [ev.Progress(thread)]
 
 
-def _is_unknown(record: Any) -> bool:
-    kind = record.get("type") if isinstance(record, dict) else None
+def _is_unknown(record: dict[str, Any]) -> bool:
+    kind = record.get("type")
     if kind in _ITEM_LINES:
-        return is_unknown(record.get("item"))
+        return has_unknown_item(record)
     return isinstance(kind, str) and kind not in (*_LINES, "error")
+
+
+_decode_line = skipping_unknown(msgspec.json.Decoder(_Line, strict=False).decode, _is_unknown)
 
 
 def _recognise(records: Sequence[dict[str, Any]]) -> bool:

@@ -44,18 +44,20 @@ class Home(msgspec.Struct, frozen=True):
         # The link's own path can be too long for a socket address.
         return Address(unix_socket=os.path.realpath(self.socket_link))
 
+    @property
+    def _pid_file(self) -> Path:
+        return self.path / "app-server-daemon" / "daemon.pid"
+
     def daemon_pid(self) -> int | None:
         try:
-            pid = msgspec.json.decode(
-                (self.path / "app-server-daemon/daemon.pid").read_bytes(), type=_PidFile
-            ).pid
+            pid = msgspec.json.decode(self._pid_file.read_bytes(), type=_PidFile).pid
         except (OSError, msgspec.DecodeError):
             return None
         return pid if identify(pid) else None
 
     def has_daemon(self) -> bool:
         """A killed daemon leaves its socket behind. A server started by hand has no pid file."""
-        started_by_hand = not (self.path / "app-server-daemon/daemon.pid").exists()
+        started_by_hand = not self._pid_file.exists()
         return os.path.exists(self.socket_link) and (started_by_hand or self.daemon_pid() is not None)
 
     def lock_files(self) -> dict[str, os.stat_result]:

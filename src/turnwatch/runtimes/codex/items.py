@@ -115,9 +115,3 @@ def plain_command(command: str | list[str]) -> str:
         except ValueError:
             return str(command)
     return command[2] if len(command) == 3 and command[1] in ("-c", "-lc") else shlex.join(command)
-
-
-def is_unknown(item: Any) -> bool:
-    """For a record that did not fit its struct: whether that is only because of a new kind of item."""
-    kind = item.get("type") if isinstance(item, dict) else None
-    return isinstance(kind, str) and squash(kind) not in KNOWN_KINDS

@@ -10,14 +10,13 @@ from msgspec.structs import replace
 from turnwatch.core import events as ev
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.codex.errors import Error
-from turnwatch.runtimes.codex.items import is_unknown
 from turnwatch.runtimes.codex.rollout_calls import Calls
 from turnwatch.runtimes.codex.rollout_records import Line, Payload
+from turnwatch.runtimes.codex.unknown import has_unknown_item, skipping_unknown
 from turnwatch.runtimes.decoding import parse_time
 
 ROLLOUT_NAME = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl")
 _WRAPPERS = ("event_msg", "response_item")
-_decode_line = msgspec.json.Decoder(Line, strict=False).decode
 
 Events = Sequence[ev.Event]
 
@@ -43,12 +42,9 @@ class RolloutDecoder(Decoder):
     calls: Calls = msgspec.field(default_factory=Calls)
 
     def decode(self, record: bytes) -> Events:
-        try:
-            line = _decode_line(record)
-        except msgspec.ValidationError:
-            if _is_unknown(msgspec.json.decode(record)):
-                return ()
-            raise
+        line = _decode_line(record)
+        if line is None:
+            return ()
         handle = _HANDLERS.get(line.payload.type if line.type in _WRAPPERS else line.type)
         if handle is None or (self.inherited and line.payload.type != "task_started"):
             return ()
@@ -239,17 +235,18 @@ def _is_older(turn: str, thread: str) -> bool:
     return turn[14:15] == thread[14:15] == "7" and turn[:13] < thread[:13]
 
 
-def _is_unknown(record: Any) -> bool:
-    if not isinstance(record, dict):
-        return False
+def _is_unknown(record: dict[str, Any]) -> bool:
     kind, payload = record.get("type"), record.get("payload")
     if kind in _WRAPPERS:
         if not isinstance(payload, dict):
             return False
         kind = payload.get("type")
         if kind == "item_completed":
-            return is_unknown(payload.get("item"))
+            return has_unknown_item(payload)
     return isinstance(kind, str) and kind not in _HANDLERS
+
+
+_decode_line = skipping_unknown(msgspec.json.Decoder(Line, strict=False).decode, _is_unknown)
 
 
 def _recognise(records: Sequence[dict[str, Any]]) -> bool:

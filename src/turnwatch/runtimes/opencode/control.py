@@ -19,15 +19,14 @@ def controls(server: Server, session: Session) -> dict[Action, Control]:
     def control(act: Callable[[Server, Order, Session], None], warning: str = "") -> Control:
         return Control(f"HTTP {server.url}", lambda order, session: act(server, order, session), warning)
 
-    pending = session.compactions and session.compactions[-1].outcome == "failed"
+    owes_compaction = session.compactions and session.compactions[-1].outcome == "failed"
+    may_not_answer = "OpenCode may try the failed compaction again instead of answering."
     return {
         "cancel": control(_cancel, "A queued steer stays unanswered until the next prompt."),
         "compact": control(
             _compact, "This waits for the current step, and ends the turn." if session.turn else ""
         ),
-        "steer": control(
-            _steer, "OpenCode may try the failed compaction again instead of answering." if pending else ""
-        ),
+        "steer": control(_steer, may_not_answer if owes_compaction else ""),
         "approve": control(_answer, "This allows it once."),
         "deny": control(_answer, "This ends the turn, and denies the session's other open requests."),
     }
@@ -64,9 +63,8 @@ def _compact(server: Server, order: Order, session: Session) -> None:
     try:
         server.post(session_path(session.id, "summarize"), session.cwd, model, timeout=1)
     except OSError as error:
-        if not isinstance(
-            error.__cause__, httpx2.ReadTimeout
-        ):  # it answers when done, and goes on without us
+        # It answers when done, and goes on without us.
+        if not isinstance(error.__cause__, httpx2.ReadTimeout):
             raise
 
 

@@ -78,19 +78,16 @@ class OpenCodeRows:
         return records, msgspec.json.encode(at).decode()
 
     def record_at(self, connection: "Connection", place: int) -> bytes | None:
-        rowid, table = divmod(place, len(_TABLES))
-        row = connection.execute(
-            f"SELECT rowid, * FROM {_TABLES[table]} WHERE rowid = ?", (rowid,)
-        ).fetchone()
+        rowid, index = divmod(place, len(_TABLES))
+        table = _TABLES[index]
+        row = connection.execute(f"SELECT rowid, * FROM {table} WHERE rowid = ?", (rowid,)).fetchone()
         if row is None:
             return None
-        if table < 2:
-            return (_event, _session)[table](row)[1]
-        return (
-            _message(row).record("message.updated")
-            if table == 2
-            else _part(row).record("message.part.updated")
-        )[1]
+        if table == "message":
+            return _message(row).record("message.updated")[1]
+        if table == "part":
+            return _part(row).record("message.part.updated")[1]
+        return (_event(row) if table == "event" else _session(row))[1]
 
 
 def _columns(connection: "Connection", table: str) -> set[str]:

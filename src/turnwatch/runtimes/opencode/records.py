@@ -21,7 +21,6 @@ ERROR_CODES = {
 
 class Times(msgspec.Struct, gc=False):
     created: float = 0
-    updated: float = 0
     completed: float | None = None
     start: float = 0
     end: float = 0

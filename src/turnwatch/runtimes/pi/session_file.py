@@ -177,7 +177,7 @@ class SessionFileDecoder(Decoder):
         return [ev.TurnStarted(session, time, resumed=True)] if self.run in ("over", "recovering") else []
 
 
-def is_header(record: dict[str, Any]) -> bool:
+def _is_header(record: dict[str, Any]) -> bool:
     return record.get("type") == "session" and "id" in record and "cwd" in record and "timestamp" in record
 
 
@@ -194,7 +194,7 @@ _ENTRIES = (
 
 def _recognise(records: Sequence[dict[str, Any]]) -> bool:
     """A JSON stream starts with the same header, so a header alone decides nothing."""
-    headed = any(map(is_header, records))
+    headed = any(map(_is_header, records))
     return any(
         record.get("type") in _ENTRIES and (headed or ("parentId" in record and "timestamp" in record))
         for record in records
