@@ -27,8 +27,12 @@ class Server:
         self.turn = {"id": "turn", "status": "inProgress", "items": [COMMAND]}
         self.rejections = queue.SimpleQueue()  # for the next thread/resume calls
         self.asks_about = "call"
+        self.past_turns = []  # of the idle thread
+        self.down = False
 
     def serve(self, peer):
+        if self.down:
+            return
         self.peers.append(peer)
         for text in filter(None, peer.messages()):
             self.received.append(message := json.loads(text))
@@ -45,7 +49,7 @@ class Server:
         terminals = [{"itemId": "earlier", "processId": "1"}, {"itemId": "call", "processId": "2"}]
         results = {
             "thread/loaded/list": {"data": self.loaded},
-            "thread/read": {"thread": described},
+            "thread/read": {"thread": described | {"turns": self.past_turns if thread == "idle" else []}},
             "thread/resume": {"thread": described, "initialTurnsPage": {"data": [self.turn]}},
             "thread/backgroundTerminals/list": {"data": terminals},
         }
@@ -113,6 +117,35 @@ def test_after_a_reconnect_nothing_is_counted_twice(server, monitor):
     server.peers[0].drop()
     wait_for(lambda: monitor.snapshot.session(KEY).counts.tool_calls > 1)
     assert monitor.snapshot.session(KEY).counts.tool_calls == 2
+
+
+def test_a_session_of_a_lost_server_is_unknown(server, monitor):
+    server.down = True
+    server.peers[0].drop()
+    wait_for(lambda: not monitor.refresh(KEY)[0].sightings[0].linked)
+    session, presence = monitor.refresh(KEY)
+    assert (session.state, dict(presence.controls)) == ("unknown", {})
+
+
+def test_a_thread_that_a_restarted_server_no_longer_runs_has_ended(server, monitor):
+    server.loaded = ["idle", "new"]
+    server.peers[0].drop()
+    wait_for(lambda: monitor.snapshot.session(KEY._replace(id="new")))
+    states = [monitor.refresh(KEY._replace(id=thread))[0].state for thread in ("busy", "idle")]
+    assert states == ["ended", "idle"]
+
+
+def test_a_thread_that_was_closed_and_resumed_is_not_counted_again(server):
+    prompt = {"type": "userMessage", "text": "Go"}
+    server.past_turns = [{"id": name, "status": "completed", "items": [prompt]} for name in "ab"]
+    idle = KEY._replace(id="idle")
+    with watching(server) as monitor:
+        server.peers[0].send(json.dumps({"method": "thread/closed", "params": {"threadId": "idle"}}))
+        wait_for(lambda: monitor.refresh(idle)[0].state == "ended")
+        server.past_turns.append({"id": "c", "status": "completed", "items": [prompt | {"text": "Again"}]})
+        server.peers[0].drop()
+        wait_for(lambda: monitor.snapshot.session(idle).prompt == "Again")
+        assert monitor.snapshot.session(idle).counts.prompts == 3
 
 
 def test_cancel_stops_only_the_turn_s_commands_and_an_ok_alone_confirms_nothing(server, monitor):

@@ -11,6 +11,7 @@ from turnwatch.runtimes.codex.errors import Error
 from turnwatch.runtimes.codex.items import plain_command
 from turnwatch.runtimes.codex.messages import (
     APPROVALS,
+    LOADED,
     Message,
     Params,
     Snapshot,
@@ -21,6 +22,7 @@ from turnwatch.runtimes.codex.threads import Followed
 from turnwatch.runtimes.codex.unknown import has_unknown_item, skipping_unknown
 
 MOST_THREADS = 512
+MOST_CLOSED = 256
 _QUESTIONS = (
     "item/tool/requestUserInput",
     "item/permissions/requestApproval",
@@ -46,6 +48,8 @@ Events = Sequence[ev.Event]
 class AppServerDecoder(Decoder):
     threads: dict[str, Followed] = msgspec.field(default_factory=dict)
     internal: list[str] = msgspec.field(default_factory=list)
+    # Thread -> its last turn. If it is resumed, a snapshot tells all its turns again.
+    closed: dict[str, str] = msgspec.field(default_factory=dict)
 
     def decode(self, record: bytes) -> Events:
         message = _decode_known(record)
@@ -56,6 +60,10 @@ class AppServerDecoder(Decoder):
             return self._snapshot(bytes(message.result))
         if params is None:
             return ()
+        if method == LOADED:
+            # These ended while nobody listened, so at their last known moment.
+            gone = [thread for thread in self.threads if thread not in params.loaded]
+            return [ev.SessionEnded(thread, self._forget(thread).heard) for thread in gone]
         if params.thread and params.thread.is_internal:
             self.internal = [*self.internal[-63:], params.thread.id]
         handle, thread = _HANDLERS.get(method), params.thread_id
@@ -64,17 +72,26 @@ class AppServerDecoder(Decoder):
         if method in _BROADCASTS and thread not in self.threads:
             return ()
         time = max(message.emitted_at_ms or 0, 0) / 1000
-        events = handle(self._follow(thread), message, params, time)
+        events = handle(self._follow(thread, time), message, params, time)
         if method == "thread/closed":
-            del self.threads[thread]
+            self._forget(thread)
         return events
 
-    def _follow(self, thread: str) -> Followed:
+    def _follow(self, thread: str, time: float) -> Followed:
         if thread not in self.threads:
-            self.threads[thread] = Followed(thread)
+            self.threads[thread] = Followed(thread, self.closed.pop(thread, ""))
             if len(self.threads) > MOST_THREADS:
                 del self.threads[next(iter(self.threads))]
-        return self.threads[thread]
+        followed = self.threads[thread]
+        followed.heard = max(followed.heard, time)
+        return followed
+
+    def _forget(self, thread: str) -> Followed:
+        followed = self.threads.pop(thread)
+        self.closed[thread] = followed.turn
+        if len(self.closed) > MOST_CLOSED:
+            del self.closed[next(iter(self.closed))]
+        return followed
 
     def _snapshot(self, result: bytes) -> Events:
         if not result.startswith(b"{"):
@@ -83,7 +100,8 @@ class AppServerDecoder(Decoder):
         thread = snapshot.thread
         if thread is None or not thread.id or thread.is_internal:
             return ()
-        followed, time = self._follow(thread.id), max(thread.updated_at or 0, 0)
+        time = max(thread.updated_at or 0, 0)
+        followed = self._follow(thread.id, time)
         facts = (thread.name, thread.cwd, thread.model, thread.parent_thread_id)
         title, cwd, model, parent = (fact or "" for fact in facts)
         events: list[ev.Event] = [ev.SessionInfo(thread.id, time, title, cwd, model, parent)]

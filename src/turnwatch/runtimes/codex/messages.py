@@ -9,6 +9,7 @@ from turnwatch.runtimes.codex.items import Item
 
 # Requests that take a plain yes or no. Any other wants an answer that only Codex's own screen can give.
 APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
+LOADED = "turnwatch/loaded"  # a record of our own, after connecting: every thread that the server runs
 
 
 class ServerItem(Item, rename="camel"):
@@ -99,6 +100,7 @@ class Params(msgspec.Struct, rename="camel"):
     command: str | list[str] | None = None
     reason: str | None = None
     questions: Any = None
+    loaded: list[str] = []
 
 
 class Message(msgspec.Struct, rename="camel"):

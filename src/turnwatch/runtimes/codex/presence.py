@@ -88,9 +88,9 @@ def _termination(writer: Writer) -> Control:
 
 
 def served_presence(session: Session, servers: Mapping[str, Address]) -> Presence | None:
-    """For a session that was seen through a server whose URL the user gave."""
+    """For a session that is being seen through a server whose URL the user gave."""
     for seen in session.sightings:
-        if seen.source in servers and seen.linked is not None and not seen.view.ended:
+        if seen.source in servers and seen.linked and not seen.view.ended:
             controls = server_controls(servers[seen.source], seen.source, session)
             return Presence(Status(alive=True), controls, _SHARED)
     return None

@@ -14,6 +14,7 @@ class Followed(msgspec.Struct, omit_defaults=True):
     running: bool = False
     messages: list[str] = []  # ids of the turn's user messages: its prompt, then its steers
     told_until: float = 0.0  # items that ended by this time are known
+    heard: float = 0.0  # the latest time in any message
     compacting: bool = False
     overflowed: bool = False
     context: int | None = None  # what a compaction left, which is told just before its end

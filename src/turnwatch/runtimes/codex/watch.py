@@ -9,7 +9,9 @@ import logging
 from collections import deque
 from typing import TYPE_CHECKING
 
-from turnwatch.runtimes.codex.messages import ThreadStatus
+import msgspec
+
+from turnwatch.runtimes.codex.messages import LOADED, ThreadStatus
 from turnwatch.runtimes.codex.rpc import Address, Connection, Heard, Rejected, connect, introduce, snapshot_in
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 
 
 def watch(address: Address, feed: "Feed", with_history: bool = False) -> None:
-    """`with_history`: there are no rollouts to read, so ask the server for past turns."""
+    """`with_history`: there are no rollouts or locks to read, so ask the server for past turns and ends."""
     with connect(address) as connection:
         feed.on_stop(connection.socket.interrupt)
         _Watcher(connection, feed).run(with_history)
@@ -38,7 +40,10 @@ class _Watcher:
 
     def run(self, with_history: bool) -> None:
         introduce(self._connection)
-        for thread in self._connection.listing("thread/loaded/list"):
+        loaded = self._connection.listing("thread/loaded/list")
+        if with_history:
+            self._feed.write(msgspec.json.encode({"method": LOADED, "params": {"loaded": loaded}}))
+        for thread in loaded:
             self._read(thread, with_history)
         self._settle()
         while self._active - self._subscribed and self._pause < _LONGEST_PAUSE:
