@@ -170,3 +170,29 @@ def test_a_command_killed_after_its_turn_is_no_failure(reading, exit_code, failu
     records[-1]["payload"]["item"]["exit_code"] = exit_code
     counts = reading(records).root.counts
     assert (counts.tool_failures, counts.tool_cancels) == (failures, cancels)
+
+
+def test_failed_calls_of_two_exec_runs_are_all_kept_and_a_copy_adds_none(reading):
+    first = recorded("odd_tools.exec")
+    second = json.loads(json.dumps(first).replace("sleep 2", "make"))
+    assert sorted(error.message for error in reading(first, second, first).errors) == [
+        "make; exit 3: exit status 3",
+        "sleep 2; exit 3: exit status 3",
+    ]
+
+
+def test_a_line_of_an_exec_run_names_its_call_when_read_alone():
+    """That is how a call's whole output is found."""
+    lines = [json.dumps(record).encode() for record in until(recorded("odd_tools.exec"), '"exit_code": 3')]
+    decoder = ExecDecoder()
+    *_, in_order = map(decoder.decode, lines)
+    assert ExecDecoder().decode(lines[-1])[-1].call == in_order[-1].call
+
+
+def test_a_call_whose_arguments_are_cut_short_keeps_its_error(reading):
+    call = {"type": "function_call", "call_id": "c", "name": "shell", "arguments": '{"command":["ls"'}
+    output = {"type": "function_call_output", "call_id": "c", "output": "failed to parse function arguments"}
+    records = until(recorded("normal.rollout"), "task_started")
+    found = reading(records + [{"type": "response_item", "payload": payload} for payload in (call, output)])
+    assert [error.code for error in found.errors] == ["tool.invalid_args"]
+    assert found.root.counts.skipped_lines == 0

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
 from turnwatch.core import events as ev
+from turnwatch.core.secrets import mask
 from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.codex.errors import Error
 from turnwatch.runtimes.codex.items import Item
@@ -61,10 +63,15 @@ class ExecDecoder(Decoder):
                 return self._item(thread, line.item, kind)
         return ()
 
+    def _call_id(self, item: Item) -> str:
+        """It is a failed call's key too, and each run's output counts from 1, so numbers are not enough."""
+        subject = "" if item.kind == "websearch" else item.summary  # a query can be told only at the end
+        return f"{self.runs or 1}/{item.id}-{crc32(mask(subject).encode()):x}"
+
     def _item(self, thread: str, item: Item, stage: str) -> Sequence[ev.Event]:
-        call = f"{self.runs}/{item.id}"
+        call = self._call_id(item) if item.is_call else ""
         if stage == "item.updated":
-            return [ev.Progress(thread, call=call if item.is_call else "")]
+            return [ev.Progress(thread, call=call)]
         if item.is_call:
             started = item.started(thread, 0, call)
             return [started] if stage == "item.started" else [started, item.ended(thread, 0, call)]

@@ -1,5 +1,6 @@
 """Following a rollout's tool calls, each of which is told up to three times: call, item and output."""
 
+import contextlib
 import re
 
 import msgspec
@@ -14,6 +15,10 @@ MOST_OPEN = 256
 _POLLED = re.compile(r'"session_id":(\d+)')
 _TYPES = re.compile(r'"chars":"[^"]')
 _PATCHED = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.*)$", re.MULTILINE)
+
+
+class _ShellCall(msgspec.Struct):
+    command: list[str]
 
 
 class Command(msgspec.Struct):
@@ -81,7 +86,6 @@ def _describe(payload: Payload) -> tuple[str, str]:
     if payload.name == "apply_patch" and (files := _PATCHED.findall(summary)):
         return ", ".join(files), arguments
     if summary.startswith("{") and '"command":[' in summary:  # the `shell` tool of older releases
-        words = msgspec.json.decode(summary).get("command")
-        if isinstance(words, list):
-            return plain_command([str(word) for word in words]), arguments
+        with contextlib.suppress(msgspec.DecodeError):  # the model's fault, which the call's output reports
+            return plain_command(msgspec.json.decode(summary, type=_ShellCall).command), arguments
     return summary, arguments
