@@ -33,7 +33,7 @@ class Reading(NamedTuple):
 
 
 class LeftUnfinished(Exception):
-    """Some keys were sent, and then it was no longer safe to send the rest."""
+    """Part of an action was done, and the rest was no longer safe or possible."""
 
 
 _WHY_NOT = {

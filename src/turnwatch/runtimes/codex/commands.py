@@ -7,6 +7,7 @@ import sys
 import time
 
 from turnwatch.channels.processes import ProcessId, identify
+from turnwatch.runtimes.keys import LeftUnfinished
 
 
 def commands_since(codex: ProcessId, threads: set[str], moment: float) -> list[ProcessId]:
@@ -31,9 +32,16 @@ def commands_since(codex: ProcessId, threads: set[str], moment: float) -> list[P
 
 def stop(commands: list[ProcessId]) -> None:
     """With SIGKILL, as Codex itself does: a sandboxed command can be process 1, and deaf to the rest."""
+    forbidden = []
     for command in commands:
-        with contextlib.suppress(ProcessLookupError):
+        try:
             command.send(signal.SIGKILL)
+        except ProcessLookupError:
+            continue
+        except PermissionError:  # such as under sudo
+            forbidden.append(f"pid {command.pid}")
+    if forbidden:
+        raise LeftUnfinished(f"Codex stopped, but not the commands of another user: {', '.join(forbidden)}")
 
 
 def _started(process: ProcessId) -> float:

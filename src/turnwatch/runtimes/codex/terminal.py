@@ -15,7 +15,7 @@ from turnwatch.runtimes.api import Control, Refused
 from turnwatch.runtimes.codex.commands import commands_since, stop
 from turnwatch.runtimes.codex.home import Home
 from turnwatch.runtimes.codex.writers import writer_of
-from turnwatch.runtimes.keys import Keyboard, Reading
+from turnwatch.runtimes.keys import Keyboard, LeftUnfinished, Reading
 
 SEVERAL_THREADS = (
     "its terminal holds several threads, and keys would go to whichever is showing "
@@ -72,11 +72,13 @@ def key_controls(process: ProcessId, home: Home, thread: str) -> Mapping[Action,
         commands = commands_since(process, {thread}, session.turn_started)
         escape.send(order, session)
         deadline = time.monotonic() + order.patience
-        while commands and time.monotonic() < deadline:
+        while any(command.is_alive() for command in commands):
             # Only once the turn is over, or the model would see its command fail and carry on.
             if read_screen(keyboard.pane.capture()).state == "idle":
                 stop(commands)
                 return
+            if time.monotonic() >= deadline:
+                raise LeftUnfinished("Escape was pressed, but Codex stayed busy, so its commands still run")
             time.sleep(0.05)
 
     return {
