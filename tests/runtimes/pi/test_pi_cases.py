@@ -164,6 +164,13 @@ def test_a_steer_that_leaves_the_queue_unsent_is_dropped(tmp_path):
     assert ([steer.status for steer in session.steers], session.counts.steers) == (["dropped"], 0)
 
 
+def test_failed_compactions_are_numbered_afresh_in_each_turn_as_the_extension_does(tmp_path):
+    ending = [{"type": "compaction_end", "errorMessage": "Compaction failed"}, {"type": "agent_settled"}]
+    records = [state("s"), said("user", timestamp=1000), *ending, said("assistant", timestamp=2000), *ending]
+    errors = read(write(tmp_path / "rpc.jsonl", *records)).errors
+    assert sorted(error.key for error in errors) == ["compaction-1000-1", "compaction-2000-1"]
+
+
 def test_a_release_with_no_settled_event_ends_its_run(tmp_path):
     records = [said("user"), said("assistant", stopReason="stop"), {"type": "agent_end"}]
     assert read(write(tmp_path / "json.jsonl", *records)).root.last_turn == "completed"

@@ -231,21 +231,23 @@ class StreamDecoder(Decoder):
                 return [ev.SessionInfo(session, title=line.name or "")]
         return []
 
+    def _begin_turn(self, first: Message, time: float) -> ev.TurnStarted:
+        self.turn, self.running, self.outcome, self.failed_compactions = first.key, True, "completed", 0
+        return ev.TurnStarted(self.session, time, self.turn)
+
     def _user(self, message: Message) -> list[ev.Event]:
         session, text = self.session, message.text
         self.unqueued = [other for other in self.unqueued if not same_text(other, text)]
         if self.running:
             return [ev.Steer(session, 0, text)]
-        self.turn, self.running, self.outcome, self.failed_compactions = message.key, True, "completed", 0
-        return [ev.TurnStarted(session, message.time, self.turn), ev.Prompt(session, message.time, text)]
+        return [self._begin_turn(message, message.time), ev.Prompt(session, message.time, text)]
 
     def _assistant(self, message: Message) -> list[ev.Event]:
         session = self.session
         time = message.time + message.duration_ms / 1000 if message.duration_ms else 0.0
         events = [*self._drop_unqueued(), ev.SessionInfo(session, time, model=message.model)]
         if not self.running:  # an extension began this run
-            self.turn, self.running = message.key, True
-            events.append(ev.TurnStarted(session, time, self.turn))
+            events.append(self._begin_turn(message, time))
         events += reply_events(session, time, message)
         self.outcome, self.error = _OUTCOMES.get(message.stop_reason, "completed"), None
         if self.outcome == "failed":
