@@ -5,7 +5,6 @@ from pathlib import Path
 import psutil
 
 from tests.interop.harness import Call, Reply
-from tests.support.commands import objects
 from tests.support.waiting import wait_for
 
 _CONFIG = """\
@@ -92,22 +91,3 @@ class Codex:
             and process.info["cmdline"]
             and process.info["cwd"] == str(self.project)
         }
-
-
-def session(*sources, **wanted):
-    """Waits until `turnwatch sessions` shows one with these values."""
-    seen = []
-
-    def found():
-        seen[:] = objects("sessions", *sources)
-        return next((each for each in seen if wanted.items() <= each.items()), None)
-
-    return wait_for(found, lambda: f"{wanted} in {seen}")
-
-
-def act(action, seen, *arguments, outcome="confirmed"):
-    status = 0 if outcome == "confirmed" else 1
-    patience = ("--timeout", 60)  # a loaded machine must not make a receipt unconfirmed
-    [receipt] = objects(action, seen["id"], *arguments, "--yes", *patience, status=status)
-    assert receipt["outcome"] == outcome, receipt
-    return receipt

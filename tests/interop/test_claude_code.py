@@ -254,3 +254,15 @@ def test_a_wrapped_headless_run(claude, model, project):
     run.stdin.close()
     assert run.wait(60) == 0
     assert [found["state"] for found in objects("sessions", "--all")] == ["ended"]
+
+
+def test_a_terminated_headless_run_records_its_cancel(claude, model, project):
+    model.script(WAIT)
+    options = {"env": claude.env, "cwd": project, "stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+    run = subprocess.Popen([*HEADLESS, "Run the build"], **options)
+    tool = claude.waiting_tool()
+    session = watching.session_where(state="working", tool_calls=1)["id"]
+    assert act("terminate", session)["via"] == f"SIGINT to pid {run.pid}"
+    run.wait(60)
+    wait_for(lambda: identify(tool) is None, "the tool to end")
+    until(session, state="ended", last_turn="cancelled", findings=[])

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.interop.codex import ASKS_FIRST, Codex, act, needs_approval, session, shell
+from tests.interop.codex import ASKS_FIRST, Codex, needs_approval, shell
 from tests.interop.harness import Fail, Gate, Reply
+from tests.interop.watching import act, session_where
 from tests.support.commands import TURNWATCH, objects, turnwatch
 from tests.support.waiting import wait_for
 
@@ -22,7 +23,7 @@ def test_every_action_from_the_command_line(codex, model, project):
     model.script(shell("sleep 900", wait_ms=250), Reply("The server is up."))
     pane = codex.start(*ASKS_FIRST, "Start the server")
     pane.wait_for("The server is up.")
-    idle = session(state="idle", runtime="codex", cwd=str(project), title="A test")
+    idle = session_where(state="idle", runtime="codex", cwd=str(project), title="A test")
     assert set(idle["can"]) >= {"compact", "steer"}
     assert "other sessions" in act("terminate", idle, outcome="refused")["detail"]
     assert "the daemon answers" in turnwatch("doctor").stdout
@@ -31,23 +32,23 @@ def test_every_action_from_the_command_line(codex, model, project):
     model.script(shell("sleep 901", wait_ms=250), shell("sleep 902; true", wait_ms=300_000))
     codex.enter(pane, "Run the tests")
     wait_for(lambda: codex.commands() == {"900", "901", "902"})
-    hung = session(state="working", activity="exec_command sleep 902; true")
+    hung = session_where(state="working", activity="exec_command sleep 902; true")
     act("cancel", hung, "--turn", "an-earlier-turn", outcome="refused")
     assert act("cancel", hung, "--turn", hung["turn"])["via"] == "daemon socket"
     wait_for(lambda: codex.commands() == {"900"}, codex.commands)
-    session(state="idle", last_turn="cancelled", tool_cancels=2, tool_failures=0)
+    session_where(state="idle", last_turn="cancelled", tool_cancels=2, tool_failures=0)
 
     summary = Gate()
     model.script(Reply("A summary.", gate=summary))
     with ThreadPoolExecutor() as pool:
         compacting = pool.submit(act, "compact", idle)
-        session(state="compacting")
+        session_where(state="compacting")
         assert "already running" in act("compact", idle, outcome="refused")["detail"]
         summary.release()
         compacting.result()
     model.script(Fail(500), Fail(500))
     assert "llm.provider" in act("compact", idle, outcome="failed")["detail"]
-    session(compactions_ok=1, compactions_failed=1)
+    session_where(compactions_ok=1, compactions_failed=1)
 
     # A steer starts an idle session's next turn, and waits in a running one.
     thinking = Gate()
@@ -56,16 +57,16 @@ def test_every_action_from_the_command_line(codex, model, project):
     thinking.wait_until_reached()
     assert act("steer", idle, "Only the first")["detail"] == "queued"
     thinking.release()
-    waiting = session(state="waiting", steers=1, activity="approve touch yes")
+    waiting = session_where(state="waiting", steers=1, activity="approve touch yes")
     assert model.requests[-1].mentions("Only the first")
 
     model.script(needs_approval("touch no"), Fail(401), Fail(401))
     assert not (project / "yes").exists()
     act("approve", waiting, "--request", waiting["pending"])
-    session(state="waiting", activity="approve touch no")
+    session_where(state="waiting", activity="approve touch no")
     act("approve", waiting, "--request", waiting["pending"], outcome="refused")
     act("deny", waiting)
-    session(state="failed", prompts=3, tool_calls=5, tool_failures=1)
+    session_where(state="failed", prompts=3, tool_calls=5, tool_failures=1)
     assert [path.name for path in project.glob("[!.]*")] == ["yes"]
 
     for rollout in codex.home.glob("sessions/*/*/*/*"):
@@ -140,19 +141,27 @@ def test_an_app_server_given_by_its_url(codex, model, home, monkeypatch):
         try:
             wait_for(lambda: _listens(port))
             model.script(Reply("Hello."), shell("sleep 900", wait_ms=300_000))
-            pane = codex.start("--remote", url, "Say hello")
+            pane = codex.start("--remote", url, *ASKS_FIRST, "Say hello")
             pane.wait_for("Hello.")
-            assert session(state="idle")["can"] == []  # found on disk, with no way to reach it
+            assert session_where(state="idle")["can"] == []  # found on disk, with no way to reach it
 
             monkeypatch.setenv("CODEX_HOME", str(home / "elsewhere"))
             monkeypatch.setenv("TURNWATCH_STATE_DIR", str(home / "other-state"))
-            session(url, state="idle", prompts=1)
+            session_where(url, state="idle", prompts=1)
             codex.enter(pane, "Run the tests")
             wait_for(codex.commands)
-            hung = session(url, state="working", prompts=2, tool_calls=1, activity="exec_command sleep 900")
+            hung = session_where(
+                url, state="working", prompts=2, tool_calls=1, activity="exec_command sleep 900"
+            )
             assert act("cancel", hung, "--source", url)["via"] == url
             wait_for(lambda: not codex.commands())
-            session(url, state="idle", prompts=2, tool_calls=1, tool_cancels=1)
+            session_where(url, state="idle", prompts=2, tool_calls=1, tool_cancels=1)
+
+            model.script(needs_approval("touch no"), Reply("I will not."))
+            act("steer", hung, "Write the file", "--source", url)
+            act("deny", session_where(url, state="waiting"), "--source", url)
+            session_where(url, state="idle", prompts=3, tool_failures=1)
+            assert not (codex.project / "no").exists()
         finally:
             server.kill()
 

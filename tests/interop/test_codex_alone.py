@@ -6,8 +6,9 @@ import subprocess
 import psutil
 import pytest
 
-from tests.interop.codex import ASKS_FIRST, Codex, act, needs_approval, session, shell
+from tests.interop.codex import ASKS_FIRST, Codex, needs_approval, shell
 from tests.interop.harness import Fail, Gate, Reply
+from tests.interop.watching import act, session_where
 from tests.support.commands import TURNWATCH, objects
 from tests.support.waiting import wait_for
 
@@ -21,12 +22,12 @@ def test_keys_never_answer_a_dialog_or_join_a_draft(codex, model, project):
     model.script(needs_approval("touch no"))
     pane = codex.start("--no-daemon", *ASKS_FIRST, "Write the file")
     pane.wait_for("Would you like to run")
-    asking = session(tool_calls=1)
+    asking = session_where(tool_calls=1)
     for refused in (["compact"], ["steer", "yes"], ["approve"]):
         act(refused[0], asking, *refused[1:], outcome="refused")
     assert "Would you like to run" in pane.screen()
     assert act("cancel", asking)["via"].startswith("keys")
-    idle = session(state="idle", last_turn="cancelled")
+    idle = session_where(state="idle", last_turn="cancelled")
     assert not (project / "no").exists()
 
     thinking = Gate()
@@ -36,7 +37,7 @@ def test_keys_never_answer_a_dialog_or_join_a_draft(codex, model, project):
     thinking.wait_until_reached()
     pane.type("my draft")
     pane.wait_for("› my draft")
-    act("cancel", session(state="working"))
+    act("cancel", session_where(state="working"))
     codex.wait_until_idle(pane)
     assert "draft" in act("compact", idle, outcome="refused")["detail"]
     assert "draft" in act("steer", idle, "Go on", outcome="refused")["detail"]
@@ -46,7 +47,7 @@ def test_keys_never_answer_a_dialog_or_join_a_draft(codex, model, project):
     pane.wait_until_gone("my draft")
     model.script(Reply("A summary."), Reply("Going on."))
     act("compact", idle)
-    session(state="idle", compactions_ok=1)
+    session_where(state="idle", compactions_ok=1)
     codex.wait_until_idle(pane)
     act("steer", idle, "Go on")
     pane.wait_for("Going on.")
@@ -62,16 +63,16 @@ def test_two_sessions_in_one_folder_are_never_confused(codex, model):
     first.wait_for("The server is up.")
     codex.wait_until_idle(first)
     codex.enter(first, "Run the tests")
-    cancelled = session(activity="exec_command sleep 901; true")
+    cancelled = session_where(activity="exec_command sleep 901; true")
     model.script(shell("sleep 902", wait_ms=300_000))
     second = codex.start("--no-daemon", "Run the tests")
-    spared = session(activity="exec_command sleep 902")
+    spared = session_where(activity="exec_command sleep 902")
     wait_for(lambda: codex.commands() == {"900", "901", "902"})
 
     act("cancel", cancelled)
     wait_for(lambda: codex.commands() == {"900", "902"}, codex.commands)
     assert "interrupted" not in second.screen()
-    session(id=spared["id"], state="working")
+    session_where(id=spared["id"], state="working")
 
     # After /new the process still holds the old thread, and keys would reach the new one.
     codex.wait_until_idle(first)
@@ -88,7 +89,7 @@ def test_two_sessions_in_one_folder_are_never_confused(codex, model):
     second.wait_for_exit()
     wait_for(lambda: "902" not in codex.commands())
     assert psutil.Process(first.pid).status() != psutil.STATUS_ZOMBIE
-    session(id=spared["id"], state="ended", can=[])
+    session_where(id=spared["id"], state="ended", can=[])
 
 
 def test_exec_under_turnwatch_run(codex, model):
@@ -97,7 +98,7 @@ def test_exec_under_turnwatch_run(codex, model):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=codex.env, cwd=codex.project, **pipes) as run:
         wait_for(codex.commands)
-        hung = session(state="working", activity="exec_command sleep 900", prompts=1, tool_calls=2)
+        hung = session_where(state="working", activity="exec_command sleep 900", prompts=1, tool_calls=2)
         assert len(objects("sessions")) == 1
         assert "terminated" in act("cancel", hung, outcome="refused")["detail"]
         act("terminate", hung)
@@ -105,5 +106,5 @@ def test_exec_under_turnwatch_run(codex, model):
     assert run.returncode == 1
     assert json.loads(output.splitlines()[0]) == {"type": "thread.started", "thread_id": hung["id"]}
     wait_for(lambda: not codex.commands())
-    session(state="ended", last_turn="cancelled", tool_failures=1, tool_cancels=1)
+    session_where(state="ended", last_turn="cancelled", tool_failures=1, tool_cancels=1)
     assert sorted(error["code"] for error in objects("errors")) == ["llm.provider", "tool.execution"]

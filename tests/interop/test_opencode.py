@@ -9,9 +9,10 @@ import pytest
 
 from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.opencode import OpenCode, free_port, is_summary
-from tests.interop.watching import act, errors_of, is_sleeping, session_where
+from tests.interop.watching import act, errors_of, is_sleeping, session_where, sleeping_below
 from tests.support.commands import TURNWATCH, objects, turnwatch
 from tests.support.waiting import wait_for
+from turnwatch.channels.processes import identify
 
 
 def bash(command):
@@ -156,3 +157,15 @@ def test_a_wrapped_run_is_one_session_with_the_database(opencode, model, project
     wanted = {"state": "ended", "last_turn": "completed", "prompts": 1, "tool_calls": 1, "compactions_ok": 1}
     assert {key: session[key] for key in wanted} == wanted
     assert errors_of(session) == [("tool.execution", None, False), ("llm.context_overflow", None, False)]
+
+
+def test_a_wrapped_run_can_be_terminated(opencode, model, project):
+    model.script(bash("sleep 600"))
+    command = [*TURNWATCH, "run", "--", "opencode", "run", "--format", "json", "Run the job"]
+    options = {"cwd": project, "stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+    run = subprocess.Popen(command, env=opencode.env | {"PWD": str(project)}, **options)
+    sleep = wait_for(lambda: sleeping_below(run), timeout=120)
+    act("terminate", session_where(state="working", tool_calls=1, can=["terminate"]))
+    assert run.wait(60) != 0
+    session_where(state="ended", last_turn="cancelled", findings=[])
+    assert identify(sleep)  # as the docs warn

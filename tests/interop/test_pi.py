@@ -9,9 +9,10 @@ import pytest
 
 from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.pi import COMMAND, Pi, is_summary
-from tests.interop.watching import act, errors_of, is_sleeping, session_where, submit
+from tests.interop.watching import act, errors_of, is_sleeping, session_where, sleeping_below, submit
 from tests.support.commands import TURNWATCH, objects
 from tests.support.waiting import wait_for
+from turnwatch.channels.processes import identify
 
 HANG = Reply(calls=[Call("bash", {"command": "sleep 600"})])
 WRITE = Reply(calls=[Call("write", {"path": "a.txt", "content": "a"})])
@@ -52,6 +53,9 @@ def test_the_extension_cancels_steers_and_compacts_and_the_draft_survives(pi, mo
     assert errors_of(session) == [("llm.rate_limit", 429, False), ("llm.auth", 401, False)]
     assert "half a thought" in pane.screen()
     assert not any(request.mentions("half a thought") for request in model.requests)
+
+    act("terminate", session)
+    pane.wait_for_exit()
 
 
 def test_a_retry_is_shown_and_can_be_cancelled(pi, model):
@@ -131,6 +135,12 @@ def test_without_the_extension_only_a_running_command_can_be_cancelled(pi, model
     assert "Allow write?" in panes[0].screen()
     assert not (project / "a.txt").exists()
 
+    command = sleeping_below(panes[1])
+    act("terminate", session_where(title="Hang B"))
+    panes[1].wait_for_exit()
+    wait_for(lambda: identify(command) is None, "its command to end")
+    assert identify(panes[0].pid)
+
 
 def test_json_mode_is_one_session_with_its_file_and_a_fork_adds_no_errors(pi, model, project):
     def run(*arguments):
@@ -162,7 +172,7 @@ def test_rpc_mode_is_controllable_under_turnwatch_run(pi, model, project, tmp_pa
     if extension:
         pi.install()
     output = tmp_path / "output"
-    model.script(WRITE, HANG)
+    model.script(Reply(calls=[Call("write", {"path": "no.txt", "content": "a"})]), WRITE, HANG)
     with output.open("wb") as file:
         command = [*TURNWATCH, "run", "--", *COMMAND, "--mode", "rpc"]
         run = subprocess.Popen(
@@ -170,23 +180,29 @@ def test_rpc_mode_is_controllable_under_turnwatch_run(pi, model, project, tmp_pa
         )
     run.stdin.write(b'{"id":"1","type":"prompt","message":"Write it"}\n')
     session = session_where(state="waiting")
+    act("deny", session)
+    session_where(state="waiting", tool_failures=1)
     act("approve", session)
     wait_for(lambda: is_sleeping(run))
-    assert (project / "a.txt").exists()
+    assert [path.name for path in project.glob("*.txt")] == ["a.txt"]
     act("steer", session, "Hurry")
     act("cancel", session)
     model.rule(is_summary, Fail(400))
     act("compact", session, outcome="failed")
-    assert errors_of(session) == [("llm.invalid_request", 400, False)]
+    assert errors_of(session) == [("tool.denied", None, False), ("llm.invalid_request", 400, False)]
 
     model.clear()
     model.script(Reply("Hello."))
     run.stdin.write(b'{"id":"2","type":"new_session"}\n')
     wait_for(lambda: b'"new_session"' in output.read_bytes())
     run.stdin.write(b'{"id":"3","type":"prompt","message":"Again"}\n')
-    session_where(title="Again", state="idle")
-    run.stdin.close()
-    assert run.wait() == 0
+    again = session_where(title="Again", state="idle")
+    if extension:
+        run.stdin.close()
+        assert run.wait() == 0
+    else:
+        act("terminate", again)
+        assert run.wait() != 0
     assert [s["state"] for s in objects("sessions", "--all")] == ["ended", "ended"]
     lines = map(json.loads, output.read_bytes().split(b"\n")[:-1])
     assert [line["id"] for line in lines if line["type"] == "response"] == ["1", "2", "3"]

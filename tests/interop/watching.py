@@ -39,7 +39,12 @@ def submit(pane, text):
     pane.press("Enter")
 
 
-def is_sleeping(agent):
-    """Whether a `sleep` runs below this pane or process."""
+def sleeping_below(agent):
+    """The pid of a `sleep` that runs below this pane or process, if there is one."""
     below = {child.pid for child in psutil.Process(agent.pid).children(recursive=True)}
-    return any(p.pid in below and p.info["name"] == "sleep" for p in psutil.process_iter(["name"]))
+    sleepers = (p.pid for p in psutil.process_iter(["name"]) if p.info["name"] == "sleep")
+    return next((pid for pid in sleepers if pid in below), None)
+
+
+def is_sleeping(agent):
+    return sleeping_below(agent) is not None

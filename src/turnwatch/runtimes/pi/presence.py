@@ -37,6 +37,10 @@ class Running(NamedTuple):
     cwd: str
 
 
+# The process that was last seen running a session's command, and when that turn began.
+_runners: dict[SessionKey, tuple[ProcessId, float]] = {}
+
+
 def running() -> list[Running]:
     found = []
     for process in own_processes(lambda name: name in ("pi", "pi-rpc")):
@@ -59,6 +63,7 @@ def presences(sessions: Sequence[Session]) -> Iterator[tuple[SessionKey, Presenc
         elif _reports_itself(session) or not _is_in(folders, session):
             continue
         elif session.calls and (process := in_tools.get(session.id)):
+            _runners[session.key] = process, session.turn_started
             yield session.key, Presence(Status(alive=True), _controls(process, session.id), HINT, process.pid)
         elif not any(_could_run(process, session, now) for process in processes):
             yield session.key, Presence(Status(alive=False))
@@ -101,6 +106,9 @@ def _is_in(folders: Sequence[Path], session: Session) -> bool:
 def _could_run(process: Running, session: Session, now: float) -> bool:
     if process.started > session.updated + SLACK:
         return session.last_turn != "running" and process.cwd == session.cwd  # it may have resumed it
+    runner, turn_started = _runners.get(session.key, (None, 0.0))
+    if runner and turn_started == session.turn_started and not runner.is_alive():
+        return False  # the latest turn was that one's
     # /resume can open another folder's session, so the folder counts only once the session is quiet.
     return process.cwd == session.cwd or now - session.updated < QUIET
 
