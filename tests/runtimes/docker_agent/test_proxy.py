@@ -14,8 +14,8 @@ from tests.runtimes.docker_agent.recorded import events, until
 from tests.support import spooled
 from turnwatch.runtimes.api import Refused
 from turnwatch.runtimes.docker_agent.address import Address
-from turnwatch.runtimes.docker_agent.command import proxy as command
-from turnwatch.runtimes.docker_agent.proxy import serving
+from turnwatch.runtimes.docker_agent.proxy.command import proxy as command
+from turnwatch.runtimes.docker_agent.proxy.server import serving
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import subprocess
 import threading
 from collections.abc import Sequence
 
-from turnwatch.monitor.headless import child as process
+from turnwatch.monitor.headless.child import start, wait_passing_signals
 from turnwatch.monitor.headless.pipes import Input, Output
 from turnwatch.monitor.headless.recorder import Recorder
 from turnwatch.runtimes.api import Headless, Refused
@@ -25,14 +25,14 @@ def run(command: Sequence[str], plan: Headless) -> int:
 
     Raises OSError if the command cannot be started.
     """
-    child = process.start(command, stdin=subprocess.PIPE if plan.messages else None)
+    child = start(command, stdin=subprocess.PIPE if plan.messages else None)
     assert child.stdout
     feed = Input(child.stdin) if child.stdin else None
     recorder = Recorder(plan, child.pid, feed)
     output = Output(child.stdout, recorder.take, plan.is_own_answer)
     if feed:
         threading.Thread(target=feed.copy, args=(plan.greeting, recorder.stop_listening), daemon=True).start()
-    end = process.wait_passing_signals(child)
+    end = wait_passing_signals(child)
     recorder.stop_listening()
     output.finish()
     recorder.finish(end)

@@ -11,39 +11,22 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 
-import msgspec
 from msgspec.structs import replace
 
 from turnwatch.channels.records import LONGEST_LINE, split_lines
-from turnwatch.channels.repair import repair
 from turnwatch.core import events as ev
-from turnwatch.core.actions import Order
-from turnwatch.core.fold import MOST_OPEN, Fold
-from turnwatch.core.view import SessionKey, View
 from turnwatch.monitor.headless.child import Exit
 from turnwatch.monitor.headless.pipes import Input
+from turnwatch.monitor.headless.sessions import RunSessions
 from turnwatch.runtimes.api import Decoder, Headless, Refused
 from turnwatch.runtimes.native.listen import Listener, Message
+from turnwatch.runtimes.native.transcribe import decode_line, for_spool
 from turnwatch.runtimes.native.write import SpoolFile, header_for, spool_path
 
 MOST_WAITING = 2 * LONGEST_LINE
 FINISH_WITHIN = 10.0
-ANSWERS = ("approve", "deny")
 
 log = logging.getLogger(__name__)
-
-
-def _closing(session: str, view: View, end: Exit) -> Iterator[ev.Event]:
-    """Some agents exit without ending their turn. Only if the exit explains nothing is it left abandoned."""
-    if view.ended:
-        return
-    if view.open_turn and end.asked_to_stop:
-        yield ev.TurnEnded(session, outcome="cancelled")
-    elif view.open_turn and end.status > 0:
-        if view.failure is None:
-            yield ev.Failure(session, message=f"The agent exited with status {end.status}", fatal=True)
-        yield ev.TurnEnded(session, outcome="failed")
-    yield ev.SessionEnded(session)
 
 
 class Recorder:
@@ -54,8 +37,7 @@ class Recorder:
         self._taken = self._read = 0  # bytes; each is counted by one thread only
         self._exit: queue.SimpleQueue[Exit] = queue.SimpleQueue()
         self._recording = True
-        self._folds: dict[str, Fold] = {}
-        self._lock = threading.Lock()
+        self._sessions = RunSessions(plan)
         self._listener: Listener | None = None
         self._told: set[str] = set()
         if feed:
@@ -114,33 +96,24 @@ class Recorder:
             file, decoder = SpoolFile(path, header), format.decoder(source=str(path))
             for chunk in split_lines(self._next_chunk):
                 self._write(file, (event for line in chunk.lines for event in self._decoded(decoder, line)))
-            end = self._exit.get()
-            self._write(
-                file, [e for name, fold in self._folds.items() for e in _closing(name, fold.view, end)]
-            )
+            self._write(file, self._sessions.closing(self._exit.get()))
         except Exception as error:
             log.debug("recording failed", exc_info=True)
             self._give_up(error)
 
     def _decoded(self, decoder: Decoder, line: bytes) -> Iterator[ev.Event]:
-        try:
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                yield from decoder.decode(line)
-                return
-            records, lost = repair(line)
-            for record in records:
-                yield from decoder.decode(record)
-            if not lost:
-                return
-        except Exception:  # one line must not end the recording
-            log.debug("cannot decode a line", exc_info=True)
-        if self._folds:
-            yield ev.Notice(next(iter(self._folds)), text="A line of the run's output could not be read")
+        events, lost = decode_line(decoder, line)
+        yield from events
+        if lost and (session := self._sessions.first()) is not None:
+            yield ev.Notice(session, text="A line of the run's output could not be read")
 
     def _write(self, file: SpoolFile, decoded: Iterable[ev.Event]) -> None:
         """Each event is followed before the next is decoded, so a bad line knows the session before it."""
         now = time.time()
-        events = [self._followed(replace(event, time=event.time or now)) for event in decoded]
+        events = []
+        for event in decoded:
+            events.append(for_spool(event, now, self._header.actions))
+            self._sessions.follow(events[-1])
         if not events:
             return
         try:
@@ -151,39 +124,7 @@ class Recorder:
             with contextlib.suppress(Refused):  # the run is over
                 self._feed.insert(self._plan.greeting)
 
-    def _followed(self, event: ev.Event) -> ev.Event:
-        with self._lock:
-            if event.session not in self._folds:
-                if len(self._folds) >= MOST_OPEN:
-                    self._forget_one()
-                own_id = event.id if isinstance(event, ev.SessionInfo) else ""
-                key = SessionKey("", self._plan.format.runtime, own_id or event.session)
-                self._folds[event.session] = Fold(View(key, self._plan.format.role))
-            fold = self._folds[event.session]
-            fold.apply(event)
-            fold.forget_rows()
-        if isinstance(event, ev.SessionInfo) and event.parent:
-            # Input goes to the main agent: a cancel meant for a sub-agent would end far more.
-            answers = tuple(action for action in self._header.actions if action in ANSWERS)
-            return replace(event, agent=ev.Agent(actions=answers))
-        return event
-
-    def _forget_one(self) -> None:
-        views = {name: fold.view for name, fold in self._folds.items()}
-        del self._folds[min(views, key=lambda n: (not (views[n].parent or views[n].ended), views[n].updated))]
-
     def _act(self, message: Message) -> None:
-        action = next((action for action in self._plan.messages if action == message.action), None)
-        with self._lock:
-            view = next((f.view for f in self._folds.values() if f.view.key.id == message.session), None)
-            if view is None or view.ended:
-                raise Refused("this run is not in that session")
-            if action is None or (view.parent and action not in ANSWERS):
-                raise Refused("the agent does not take that action")
-            if message.turn and (view.open_turn is None or view.open_turn.id != message.turn):
-                raise Refused("that turn is over")
-            if action in ANSWERS and message.request not in view.requests:
-                raise Refused("that request is no longer waiting")
+        order = self._sessions.order_for(message)
         assert self._feed
-        order = Order(action, view.key, message.text, message.turn, message.request)
-        self._feed.insert(self._plan.messages[action](order))
+        self._feed.insert(self._plan.messages[order.action](order))

@@ -95,7 +95,7 @@ class DockerAgent(Runtime):
         return Headless(EXEC)
 
     def commands(self) -> Iterable["click.Command"]:
-        from turnwatch.runtimes.docker_agent.command import proxy
+        from turnwatch.runtimes.docker_agent.proxy.command import proxy
 
         return [proxy]
 

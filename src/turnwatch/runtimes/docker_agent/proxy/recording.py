@@ -12,7 +12,7 @@ from turnwatch.channels.repair import repair
 from turnwatch.core import events as ev
 from turnwatch.runtimes.docker_agent.routes import STEER_WARNING
 from turnwatch.runtimes.docker_agent.stream import EVENTS, StreamDecoder
-from turnwatch.runtimes.docker_agent.turns import Thread
+from turnwatch.runtimes.docker_agent.thread import Thread
 from turnwatch.runtimes.native.decode import VERSION, Header
 from turnwatch.runtimes.native.write import SpoolFile, spool_path
 

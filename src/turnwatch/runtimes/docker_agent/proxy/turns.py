@@ -1,25 +1,22 @@
-"""A pass-through to `serve api`, where only the client that started a turn can see or cancel it."""
+"""The turns that run through the proxy: following each to its end, and the operator's actions on it."""
 
 import asyncio
-import contextlib
 import logging
-import os
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import aiohttp
 import msgspec
 from aiohttp import web
-from multidict import CIMultiDict
 from yarl import URL
 
 from turnwatch.core import events as ev
 from turnwatch.runtimes.api import Refused
 from turnwatch.runtimes.docker_agent import routes
-from turnwatch.runtimes.docker_agent.address import Address, is_loopback
-from turnwatch.runtimes.docker_agent.recording import Recording
+from turnwatch.runtimes.docker_agent.address import Address
+from turnwatch.runtimes.docker_agent.proxy.recording import Recording
 from turnwatch.runtimes.native.listen import Listener, Message
 
 ANSWER_WITHIN = 2.0
@@ -27,23 +24,11 @@ SETTLE_WITHIN = 10.0
 MOST_IDLE = 256
 
 _TURN = re.compile(r"/api/sessions/([^/]+)/agent/.+")
-_HOP_BY_HOP = {
-    "connection",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-}
-_ADDED_BY_CLIENT = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
-_ADDED_BY_SERVER = ("Server", "Content-Type")
-_UPSTREAM_HEADERS = web.RequestKey("upstream_headers", Mapping[str, str])
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Turn:
+class Turn:
     recording: Recording
     upstream: aiohttp.ClientResponse
     credentials: dict[str, str]  # the client's own, for the operator's actions on its turn
@@ -51,59 +36,22 @@ class _Turn:
     settling: "asyncio.Task[None] | None" = field(default=None, repr=False)
 
 
-class Proxy:
+class Turns:
     def __init__(self, upstream: Address, client: aiohttp.ClientSession) -> None:
         self._upstream, self._client = upstream, client
         self._loop = asyncio.get_running_loop()
-        self._turns: dict[str, _Turn] = {}  # the latest of each session
-        self.listener = Listener(self._take, log)
+        self._turns: dict[str, Turn] = {}  # the latest of each session
+        self._listener = Listener(self._take, log)
 
     # The client's side
 
-    async def forward(self, request: web.Request) -> web.StreamResponse:
-        over_tcp = isinstance(request.get_extra_info("sockname"), tuple)
-        if over_tcp and not is_loopback(URL.build(scheme="http", authority=request.host).host or ""):
-            # A web page can make its own name resolve to this machine.
-            return web.json_response({"message": "turnwatch proxy serves loopback names only"}, status=403)
-        headers = _end_to_end(request.headers)
-        if not self._upstream.is_local:
-            headers.popall("Host", None)
-        headers.popall("Expect", None)  # already answered
-        try:
-            upstream = await self._client.request(
-                request.method,
-                URL(self._upstream.base + request.rel_url.raw_path_qs, encoded=True),
-                headers=headers,
-                data=request.content if request.body_exists else None,
-                allow_redirects=False,
-            )
-        except aiohttp.ClientError as error:
-            return web.json_response({"message": f"Docker Agent cannot be reached: {error}"}, status=502)
-        request[_UPSTREAM_HEADERS] = upstream.headers
-        response = web.StreamResponse(
-            status=upstream.status, reason=upstream.reason, headers=_end_to_end(upstream.headers)
-        )
-        turn = self._begin_turn(request, upstream)
-        try:
-            await response.prepare(request)
-            async for data in self._turn_frames(turn) if turn else upstream.content.iter_any():
-                await response.write(data)
-            await response.write_eof()
-        except (aiohttp.ClientError, ConnectionError):
-            if request.transport:  # one side broke off, and the other must see just that
-                request.transport.close()
-        finally:
-            upstream.close()
-            if turn:
-                self._settle(turn)
-        return response
-
-    def _begin_turn(self, request: web.Request, upstream: aiohttp.ClientResponse) -> _Turn | None:
+    def begin(self, request: web.Request, upstream: aiohttp.ClientResponse) -> Turn | None:
+        """None if the request starts no turn."""
         found = _TURN.fullmatch(request.path)
         if not found or request.method != "POST" or upstream.content_type != "text/event-stream":
             return None
         earlier = self._turns.pop(found[1], None)
-        recording = earlier.recording if earlier else Recording(found[1], self.listener.path)
+        recording = earlier.recording if earlier else Recording(found[1], self._listener.path)
         recording.close_turn()  # the server took a new one, so any earlier one is over
         if earlier and earlier.settling:
             earlier.settling.cancel()
@@ -111,10 +59,10 @@ class Proxy:
         for name in idle[:-MOST_IDLE]:
             del self._turns[name]
         credentials = {name: request.headers[name] for name in ("Authorization",) if name in request.headers}
-        turn = self._turns[found[1]] = _Turn(recording, upstream, credentials)
+        turn = self._turns[found[1]] = Turn(recording, upstream, credentials)
         return turn
 
-    async def _turn_frames(self, turn: _Turn) -> AsyncIterator[bytes]:
+    async def frames(self, turn: Turn) -> AsyncIterator[bytes]:
         """Whole frames, so that a cancel never leaves the client half of one."""
         unfinished = bytearray()
         try:
@@ -130,17 +78,17 @@ class Proxy:
             if not turn.cancelled:
                 raise
             # Once the client has its stop it may prompt again, which a server still winding down refuses.
-            await asyncio.wait([self._settle(turn)], timeout=SETTLE_WITHIN)
+            await asyncio.wait([self.settle(turn)], timeout=SETTLE_WITHIN)
             yield _stop_frame(turn.recording.session)
         else:
             turn.recording.add(bytes(unfinished))
             yield bytes(unfinished)
 
-    def _settle(self, turn: _Turn) -> "asyncio.Task[None]":
+    def settle(self, turn: Turn) -> "asyncio.Task[None]":
         turn.settling = turn.settling or asyncio.create_task(self._record_end(turn))
         return turn.settling
 
-    async def _record_end(self, turn: _Turn) -> None:
+    async def _record_end(self, turn: Turn) -> None:
         """No stop event reaches a closed request, so the server's status must say that the turn is over."""
         recording, pause = turn.recording, 0.02
         while self._turns.get(recording.session) is turn and _is_running(recording):
@@ -156,7 +104,7 @@ class Proxy:
                 log.debug("no status of %s: %r", recording.session, error)
             await asyncio.sleep(pause := min(pause * 2, 5))
 
-    async def _ask(self, turn: _Turn, route: str, body: object = None) -> tuple[int, bytes]:
+    async def _ask(self, turn: Turn, route: str, body: object = None) -> tuple[int, bytes]:
         async with self._client.request(
             "GET" if body is None else "POST",
             URL(self._upstream.base + routes.path(turn.recording.session, route), encoded=True),
@@ -199,7 +147,7 @@ class Proxy:
                 turn.recording.write([ev.Steer(text=message.text, status="queued")])
 
     async def close(self) -> None:
-        self.listener.close()
+        self._listener.close()
         if settling := [turn.settling for turn in self._turns.values() if turn.settling]:
             for unfinished in (await asyncio.wait(settling, timeout=ANSWER_WITHIN))[1]:
                 unfinished.cancel()
@@ -218,59 +166,3 @@ def _stop_frame(session: str) -> bytes:
         "reason": "canceled",
     }
     return b"data: %b\n\n" % msgspec.json.encode(stop)
-
-
-def _end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
-    return CIMultiDict(
-        (name, value) for name, value in headers.items() if name.lower() not in _HOP_BY_HOP | named
-    )
-
-
-async def _drop_own_headers(request: web.Request, response: web.StreamResponse) -> None:
-    if (upstream := request.get(_UPSTREAM_HEADERS)) is not None:
-        for name in _ADDED_BY_SERVER:
-            if name not in upstream:
-                response.headers.popall(name, None)
-
-
-@contextlib.asynccontextmanager
-async def serving(upstream: Address, listen: Address) -> AsyncIterator[str]:
-    """Yields the address that it listens on."""
-    async with aiohttp.ClientSession(
-        connector=aiohttp.UnixConnector(upstream.socket, limit=0)
-        if upstream.socket
-        else aiohttp.TCPConnector(limit=0),
-        timeout=aiohttp.ClientTimeout(),  # a turn may take hours
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=_ADDED_BY_CLIENT,
-        auto_decompress=False,
-    ) as client:
-        proxy = Proxy(upstream, client)
-        app = web.Application()
-        app.router.add_route("*", "/{path:.*}", proxy.forward)
-        app.on_response_prepare.append(_drop_own_headers)
-        # A client cancels its turn by hanging up, so that must reach the handler.
-        runner = web.AppRunner(
-            app, handler_cancellation=True, access_log=None, auto_decompress=False, shutdown_timeout=0.1
-        )
-        try:
-            await runner.setup()
-            yield await _listen(runner, listen)
-        finally:
-            await runner.cleanup()
-            await proxy.close()
-
-
-async def _listen(runner: web.AppRunner, address: Address) -> str:
-    if address.socket:
-        mask = os.umask(0o177)  # private from its first moment
-        try:
-            await web.UnixSite(runner, address.socket).start()
-        finally:
-            os.umask(mask)
-        return str(address)
-    url = URL(address.base)
-    await web.TCPSite(runner, url.host, url.port).start()
-    host, port = runner.addresses[0][:2]
-    return str(URL.build(scheme="http", host=host, port=port))

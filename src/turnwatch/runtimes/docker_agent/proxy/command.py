@@ -1,4 +1,4 @@
-"""`turnwatch proxy`."""
+"""The command line of `turnwatch proxy`."""
 
 import re
 
@@ -49,7 +49,7 @@ async def _serve(upstream: Address, listen: Address) -> None:
     import asyncio
     import signal
 
-    from turnwatch.runtimes.docker_agent.proxy import serving
+    from turnwatch.runtimes.docker_agent.proxy.server import serving
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,0 +1,88 @@
+"""Whose event it is. One stream carries a root session and its sub-sessions, and many events name neither."""
+
+import msgspec
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.api import Decoder
+from turnwatch.runtimes.docker_agent.thread import Task, Thread
+from turnwatch.runtimes.docker_agent.wire import Record
+
+MOST_CHILDREN = 32
+Events = list[ev.Event]
+
+
+class Family(Decoder):
+    root: Thread | None = None
+    children: list[Thread] = msgspec.field(default_factory=list)  # running; the latest to be active is last
+    opening: bool = False  # the team was just announced, so a user message is a prompt and not a steer
+    adrift: bool = False  # it began with a gap, and no event has named the session yet
+    time: float = 0.0
+    cwd: str = ""
+    model: str = ""
+    context_limit: int | None = None
+
+    def close_turn(self, time: float) -> Events:
+        """For a turn whose stop was never seen."""
+        events = self._stop_children(time, None)
+        return [*events, *self.root.stop(time, None)] if self.root and self.root.running else events
+
+    def threads(self) -> list[Thread]:
+        return [*reversed(self.children), *([self.root] if self.root else [])]
+
+    def _become_root(self, session: str, events: Events) -> Thread:
+        """After /clear, the same stream goes on with another session."""
+        session = session or (self.root.id if self.root else self.fallback_id)
+        if self.root is None or self.root.id != session:
+            if self.root:
+                events += [*self.close_turn(self.time), ev.SessionEnded(self.root.id, self.time)]
+            self.root = Thread(session)
+            events.append(ev.SessionInfo(session, self.time, cwd=self.cwd, model=self.model))
+            if self.context_limit:
+                events.append(ev.Usage(session, self.time, context_limit=self.context_limit))
+        return self.root
+
+    def _add_child(self, event: Record, events: Events) -> Thread:
+        assert self.root
+        waiting = [(t, call, task) for t in self.threads() for call, task in t.calls.items() if task.agent]
+        parent, call, task = next(
+            (entry for entry in waiting if entry[2].agent == event.agent_name),
+            (self.root, next(reversed(self.root.calls), ""), Task()),
+        )
+        if call:
+            parent.calls[call] = Task()  # taken, so that a parallel task finds its own call
+        child = Thread(event.session_id, parent.id, event.agent_name, near_limit=False)
+        self.children = [*self.children[1 - MOST_CHILDREN :], child]
+        events.append(ev.SessionInfo(child.id, self.time, event.agent_name, self.cwd, "", parent.id, call))
+        if task.task:
+            events.append(ev.Prompt(child.id, self.time, task.task))
+        return child
+
+    def _known(self, event: Record) -> Thread | None:
+        threads = self.threads()
+        if event.session_id:
+            return next((thread for thread in threads if thread.id == event.session_id), None)
+        call = event.tool_call.id if event.tool_call else event.tool_call_id
+        owners = [thread for thread in threads if call in thread.calls]
+        owners += [thread for thread in threads if thread.agent == event.agent_name]
+        return next(iter(owners + threads), None)
+
+    def _owner(self, event: Record, events: Events) -> Thread:
+        if thread := self._known(event):
+            return thread
+        if self.root and self.root.running and self.root.id != self.fallback_id:
+            return self._add_child(event, events)
+        return self._become_root(event.session_id, events)
+
+    def _working(self, event: Record) -> tuple[Thread, Events]:
+        """The thread of an event that only a running turn sends, even if its start was missed."""
+        events: Events = []
+        thread = self._owner(event, events)
+        if not thread.running:
+            events += thread.start(self.time)
+        thread.agent = event.agent_name or thread.agent
+        self.opening = False
+        return thread, events
+
+    def _stop_children(self, time: float, reason: str | None) -> Events:
+        children, self.children = self.children, []
+        return [event for child in reversed(children) for event in child.stop(time, reason)]
