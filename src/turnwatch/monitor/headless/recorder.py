@@ -93,7 +93,7 @@ class Recorder:
             format = self._plan.format
             path = spool_path(f"run-{self._header.pid}-{os.urandom(4).hex()}")
             header = replace(self._header, runtime=format.runtime, role=format.role, blind=format.blind)
-            file, decoder = SpoolFile(path, header), format.decoder(source=str(path))
+            file, decoder = SpoolFile(path, header, capped=True), format.decoder(source=str(path))
             for chunk in split_lines(self._next_chunk):
                 self._write(file, (event for line in chunk.lines for event in self._decoded(decoder, line)))
             self._write(file, self._sessions.closing(self._exit.get()))

@@ -14,14 +14,17 @@ from msgspec.structs import replace
 
 from turnwatch.channels.processes import identify
 from turnwatch.core.events import Event, Notice, Progress
+from turnwatch.core.previews import LONGEST_SECRET, MESSAGE
 from turnwatch.core.secrets import mask, mask_bytes
 from turnwatch.paths import make_private, spool_folder
 from turnwatch.runtimes.native.decode import VERSION, Header
 
 LONGEST_TEXT = 64_000
+ROOM_FOR_BODIES = 64 << 20  # bytes of a capped file, after which it holds no more of a text than history does
 PROGRESS_EVERY = 1.0
 MOST_BACKLOG = 1 << 20  # bytes kept while the file cannot be written
-_MARGIN = 4000  # longer than any secret, so that a cut never leaves a piece of one unmasked
+_FULL = f"Its spool file has reached {ROOM_FOR_BODIES >> 20} MiB: from here on, only the ends of long texts are kept"
+_BODIES = ("text", "message", "summary", "arguments", "output")
 _FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
 
 
@@ -37,30 +40,42 @@ def spool_path(name: str) -> Path:
     return spool_folder() / f"{name}.jsonl"
 
 
-def _fitted(text: str) -> str:
+def _fitted(text: str, brief: bool) -> str:
     data = text.encode(errors="replace")
-    if len(text) <= LONGEST_TEXT:
-        return data.decode()
-    reach = LONGEST_TEXT // 2
+    fitted = data.decode()
+    if len(text) <= (MESSAGE if brief else LONGEST_TEXT):
+        return fitted
     # The checksum keeps different outputs different, or they would look like a loop.
     gap = f"\n… shortened from {len(text)} characters, CRC {crc32(data):08x} …\n"
-    return mask(text[:reach])[:-_MARGIN] + gap + mask(text[-reach:])[_MARGIN:]
+    if len(text) > LONGEST_TEXT:
+        # With a margin, so that a cut never leaves a piece of a secret unmasked.
+        start, end = mask(fitted[: LONGEST_TEXT // 2]), mask(fitted[-LONGEST_TEXT // 2 :])
+        fitted = start[:-LONGEST_SECRET] + gap + end[LONGEST_SECRET:]
+    if brief and len(fitted := mask(fitted)) > MESSAGE + len(gap):
+        fitted = fitted[: MESSAGE // 2] + gap + fitted[-MESSAGE // 2 :]
+    return fitted
 
 
-def _line(record: Event | Header) -> bytes:
-    changes = {}
+def _line(record: Event | Header, brief: bool = False) -> bytes:
+    changes, longest = {}, MESSAGE if brief else LONGEST_TEXT
     for name in record.__struct_fields__:
         value = getattr(record, name)
-        if type(value) is str and (len(value) > LONGEST_TEXT or not value.isascii()):
-            changes[name] = _fitted(value)
+        if type(value) is str and (len(value) > longest or not value.isascii()):
+            changes[name] = _fitted(value, brief and name in _BODIES)
     return mask_bytes(msgspec.json.encode(replace(record, **changes) if changes else record)) + b"\n"
 
 
 class SpoolFile:
-    """Opened for each write, so that no descriptor leaks into a child and a deleted file comes back."""
+    """Opened for each write, so that no descriptor leaks into a child and a deleted file comes back.
 
-    def __init__(self, path: Path, header: Header, *introduction: Event) -> None:
+    A `capped` one shortens its texts once it is large. It drops no event, since none may have been read yet.
+    """
+
+    def __init__(self, path: Path, header: Header, *introduction: Event, capped: bool = False) -> None:
         self.path = path
+        self._capped = capped
+        self._size = 0
+        self._brief = False
         self._opening = b"".join(map(_line, (header, *introduction)))
         self._opened = False
         self._backlog: deque[bytes] = deque()
@@ -71,9 +86,13 @@ class SpoolFile:
 
     def write(self, *events: Event) -> None:
         """Raises OSError if it cannot. The latest events are then kept, and go out with the next ones."""
-        lines = [_line(event) for event in events if self._is_news(event)]
+        brief = self._capped and self._size > ROOM_FOR_BODIES
+        lines = [_line(event, brief) for event in events if self._is_news(event)]
         if events and not lines:
             return
+        if lines and brief != self._brief:
+            self._brief = brief
+            lines += [_line(Notice(events[-1].session, events[-1].time, _FULL))] if brief else []
         with self._lock:
             self._backlog += lines
             self._backlog_bytes += sum(map(len, lines))
@@ -123,6 +142,7 @@ class SpoolFile:
                     raise
                 self._backlog_bytes -= len(line)
                 self._lost = 0
+            self._size = os.lseek(file, 0, os.SEEK_END)
         finally:
             os.close(file)
 
