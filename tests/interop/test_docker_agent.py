@@ -136,6 +136,24 @@ def test_after_a_gap_the_present_is_right_and_nothing_is_counted_twice(model, tm
     assert [error["code"] for error in objects("errors")] == ["tool.not_found"]
 
 
+def test_a_gap_that_hides_a_clear_and_a_sub_sessions_start_confuses_no_session(model, tmux, env, project):
+    tui = Tui(tmux, env, project, "--yolo")
+    task = Call("transfer_task", {"agent": "reviewer", "task": "Review tax.go", "expected_output": "notes"})
+    model.script(Reply("First."), Reply(calls=[task]), *(shell(f"echo {step}") for step in range(80)))
+    model.script(Reply("Reviewed."), shell("sleep 600"))
+    tui.say("First")
+    tui.pane.wait_for("First.")
+    tui.say("/clear")
+    tui.pane.wait_until_gone("First.")
+    tui.say("Second")
+    wait_for(lambda: sleepers(tui), timeout=120)
+
+    second = session_where(state="working", activity="shell sleep 600", fits=lambda s: "cancel" in s["can"])
+    assert second["id"] != tui.id
+    assert session_where(id=tui.id, state="ended")["can"] == []
+    session_where(parent=second["id"], last_turn="completed", tool_calls=80)
+
+
 def test_actions_follow_the_session_and_never_reach_another(model, tmux, env, project):
     tui = Tui(tmux, env, project, "--yolo")
     model.script(Reply("First."), shell("sleep 600"), shell("sleep 600"))

@@ -11,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 class Server:
     def __init__(self):
         self.session = "s1"
+        self.others = []  # further root sessions in its database
         self.events = []
         self.moment = (datetime.now(UTC) - timedelta(minutes=1)).isoformat()
         self.kept = 1024
@@ -19,6 +20,7 @@ class Server:
         self.streaming = False
         self.token = None
         self.broken = []  # routes that fail
+        self.stalled = []  # routes that never answer
         self.requests = []  # (method, path, headers, body)
         self.turn = lambda handler: None  # answers a POST that starts a turn
         self.closed = threading.Event()
@@ -67,7 +69,10 @@ class _Handler(BaseHTTPRequestHandler):
             "/health": {"status": "ok"},
             "/api/ping": {"status": "ok"},
             "/api/agents": server.agents,
-            "/api/sessions": [{"id": server.session, "num_messages": len(server.messages)}],
+            "/api/sessions": [
+                {"id": name, "num_messages": len(server.messages)}
+                for name in (*server.others, server.session)
+            ],
             "status": {"streaming": server.streaming},
             "snapshot": {
                 "last_event_seq": len(server.events),
@@ -81,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(401, {"message": "invalid token"})
         elif route in server.broken:
             self.answer(500, {"message": "broken"})
+        elif route in server.stalled:
+            server.closed.wait()
         elif route == "events":
             self._replay(server, int(parse_qs(url.query)["since"][0]))
         elif route.startswith("agent/"):

@@ -93,6 +93,63 @@ def test_after_a_gap_the_pending_request_is_still_found(server, launch):
     assert any("missed" in item.text for item in found.items[server.session])
 
 
+def overflow_with(server, *kept):
+    """The server has dropped all but these events."""
+    server.events = [{"timestamp": server.moment, **event} for event in ({"type": "team_info"}, *kept)]
+    server.streaming, server.kept = True, len(kept)
+
+
+def shell_call(name, agent):
+    function = {"name": "shell", "arguments": json.dumps({"cmd": name})}
+    return {"type": "tool_call", "agent_name": agent, "tool_call": {"id": name, "function": function}}
+
+
+OUTPUT = {"type": "tool_call_output", "agent_name": "root", "tool_call_id": "build"}
+IN_A_CALL = [{"message": {"role": "assistant", "tool_calls": [{"id": "build"}]}}]
+
+
+@pytest.mark.parametrize("first", ["agent_choice", "message_added"])
+def test_a_gap_inside_a_sub_session_does_not_make_it_the_root(server, launch, first):
+    server.messages = IN_A_CALL
+    overflow_with(
+        server, {"type": first, "session_id": "sub", "agent_name": "reviewer"}, shell_call("make", "reviewer")
+    )
+    launch()
+    root, sub = read().sessions
+    assert (root.id, root.state, root.calls, "steer" in root.can) == ("s1", "working", [], True)
+    assert (sub.id, sub.parent, sub.activity, "steer" in sub.can) == ("sub", "s1", "shell make", False)
+
+
+def test_a_gap_that_hides_a_clear_leaves_the_old_session_no_actions(server, launch):
+    server.others = ["new"]
+    named = {"type": "message_added", "session_id": "new", "agent_name": "root"}
+    overflow_with(server, shell_call("make", "root"), named)
+    launch()
+    assert {s.id: (s.state, s.counts.tool_calls, "steer" in s.can) for s in read().sessions} == {
+        "s1": ("ended", 0, False),
+        "new": ("working", 1, True),
+    }
+
+
+@pytest.mark.parametrize(("messages", "state"), [(IN_A_CALL, "working"), ([], "ended")])
+def test_output_that_fills_the_buffer_is_the_sessions_only_if_it_has_a_call_open(
+    server, launch, messages, state
+):
+    server.messages = messages
+    overflow_with(server, OUTPUT, OUTPUT)
+    launch()
+    root = read().root
+    assert (root.state, "steer" in root.can) == (state, state == "working")
+
+
+def test_a_steer_that_was_taken_does_not_fail_with_the_look_at_the_queue(server, launch):
+    server.load(until(events("normal"), "tool_call"))
+    server.streaming, server.broken = True, ["queue"]
+    launch()
+    assert not send("steer", read().root, "Hurry")
+    assert [route for _, route, _ in server.writes] == ["steer"]
+
+
 def test_a_lost_stop_is_told_by_the_servers_status(server, launch):
     server.load(until(events("normal"), "tool_call"))
     launch()

@@ -14,6 +14,7 @@ from tests.runtimes.docker_agent.recorded import events, until
 from tests.support import spooled
 from turnwatch.runtimes.api import Refused
 from turnwatch.runtimes.docker_agent.address import Address
+from turnwatch.runtimes.docker_agent.proxy import turns
 from turnwatch.runtimes.docker_agent.proxy.command import proxy as command
 from turnwatch.runtimes.docker_agent.proxy.server import serving
 
@@ -130,6 +131,28 @@ def test_an_action_for_a_turn_that_is_over_does_not_hit_the_next(server, ask):
     with pytest.raises(Refused, match="that turn is over"):
         spooled.act("cancel", seen)
     assert not hung_up.is_set()
+
+
+@pytest.mark.parametrize(("fault", "route"), [("broken", "queue"), ("stalled", "steer")])
+def test_a_steer_that_may_have_landed_is_not_refused(server, ask, monkeypatch, fault, route):
+    hang_after(server, until(events("cancel"), "tool_call"))
+    with ask():
+        seen = spooled.look(lambda session: session.calls)
+        setattr(server, fault, [route])
+        if fault == "stalled":
+            monkeypatch.setattr(turns, "ANSWER_WITHIN", 0.1)
+        spooled.act("steer", seen, "Hurry")
+        assert spooled.records("steer") == []  # nothing shows yet that it is queued
+
+
+def test_an_event_that_breaks_the_decoder_does_not_break_the_turn(server, ask):
+    server.load(until(events("normal"), "stream_stopped"))
+    odd = {"type": "token_usage", "session_id": server.session, "usage": {"context_limit": 10**400}}
+    stream = frames([*server.events[:-1], odd, server.events[-1]])
+    server.turn = lambda handler: (handler.begin(), handler.wfile.write(stream))
+    assert ask().read() == stream
+    spooled.look(lambda session: session.last_turn == "completed")
+    assert "could not be read" in str(spooled.records("notice"))
 
 
 def test_a_server_that_breaks_off_breaks_the_clients_response_too(server, ask):

@@ -53,6 +53,10 @@ class Server(msgspec.Struct, frozen=True):
     def read(self, session: str, route: str, shape: type[T]) -> T:
         return self.get(routes.path(session, route), shape)
 
+    def sessions(self) -> list[routes.Listed]:
+        """Every root session in its database, newest first."""
+        return self.get("/api/sessions", list[routes.Listed])
+
     def is_streaming(self, session: str) -> bool | None:
         """None if the server has not run this session."""
         try:

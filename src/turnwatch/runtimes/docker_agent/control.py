@@ -1,5 +1,6 @@
 """The actions that a server, and the terminal of a `run --listen`, can take."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -69,10 +70,13 @@ class Link(msgspec.Struct, frozen=True):
         self._require_turn(", and a steer does not start one: give the prompt in the agent itself")
         route_id = self.route_id()
         self.server.post(route_id, routes.post_for("steer", order.text))
-        waiting = self.server.read(route_id, "queue", routes.Queues).steer.depth
-        return (
-            [Steer(session.id, text=order.text, status="queued")] if waiting else []
-        )  # else it was delivered
+        try:
+            waiting = self.server.read(route_id, "queue", routes.Queues).steer.depth
+        except OSError as error:  # the steer was taken, and "failed" would invite sending it again
+            logging.getLogger(__name__).debug("no queue from %s: %s", self.server.address, error)
+            return []
+        # With none waiting it was delivered, and the stream says so.
+        return [Steer(session.id, text=order.text, status="queued")] if waiting else []
 
     def _answer(self, order: Order, session: Session) -> None:
         self.server.post(self.route_id(), routes.post_for(order.action, ""))

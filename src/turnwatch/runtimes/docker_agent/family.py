@@ -15,7 +15,8 @@ class Family(Decoder):
     root: Thread | None = None
     children: list[Thread] = msgspec.field(default_factory=list)  # running; the latest to be active is last
     opening: bool = False  # the team was just announced, so a user message is a prompt and not a steer
-    adrift: bool = False  # it began with a gap, and no event has named the session yet
+    adrift: bool = False  # no root is known since a gap, so events that name no session are dropped
+    after_gap: bool = False  # the root's turn may be open, though its start was not seen
     time: float = 0.0
     cwd: str = ""
     model: str = ""
@@ -23,6 +24,7 @@ class Family(Decoder):
 
     def close_turn(self, time: float) -> Events:
         """For a turn whose stop was never seen."""
+        self.after_gap = False
         events = self._stop_children(time, None)
         return [*events, *self.root.stop(time, None)] if self.root and self.root.running else events
 
@@ -69,7 +71,9 @@ class Family(Decoder):
     def _owner(self, event: Record, events: Events) -> Thread:
         if thread := self._known(event):
             return thread
-        if self.root and self.root.running and self.root.id != self.fallback_id:
+        if self.root and (self.root.running or self.after_gap) and self.root.id != self.fallback_id:
+            if not self.root.running:
+                events += self.root.start(self.time)
             return self._add_child(event, events)
         return self._become_root(event.session_id, events)
 

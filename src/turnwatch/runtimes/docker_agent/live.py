@@ -8,6 +8,8 @@ import msgspec
 
 from turnwatch.runtimes.docker_agent import errors
 from turnwatch.runtimes.docker_agent.client import Server
+from turnwatch.runtimes.docker_agent.gap import with_roots
+from turnwatch.runtimes.docker_agent.routes import Listed
 from turnwatch.runtimes.docker_agent.wire import ATTACHED
 
 if TYPE_CHECKING:
@@ -24,21 +26,13 @@ class _Head(msgspec.Struct):
     last_event_seq: int = 0
 
 
-class _Listed(msgspec.Struct, frozen=True):
-    id: str
-    title: str = ""
-    working_dir: str = ""
-    created_at: str = ""
-    num_messages: int = 0
-
-
 class _Messages(msgspec.Struct):
     messages: list[dict[str, Any]] | None = None
 
 
 def attached_session(server: Server) -> str:
     """The session that a `run --listen` serves. Its list is the whole database's, so ask after each."""
-    for listed in server.get("/api/sessions", list[_Listed]):
+    for listed in server.sessions():
         if server.is_streaming(listed.id) is not None:
             return listed.id
     raise ConnectionError("its session has had no prompt yet, so the server does not list it")
@@ -61,9 +55,9 @@ def _relay(server: Server, session: str, feed: "Feed", head: _Head, last: int, c
         live = head.last_event_seq == 0
         if live:
             feed.caught_up()
-        for data, name in frames:
+        for data, name in with_roots(server, session, frames, head.last_event_seq):
             if not name.isdecimal():
-                feed.write(data)  # a gap
+                feed.write(data)
                 continue
             number, mark = int(name), f"{crc32(data):08x}"
             if number == last and mark != checksum:
@@ -77,10 +71,10 @@ def _relay(server: Server, session: str, feed: "Feed", head: _Head, last: int, c
 
 
 def follow_snapshots(server: Server, feed: "Feed") -> None:
-    known: dict[str, _Listed] = {}
+    known: dict[str, Listed] = {}
     sent: dict[str, int] = {}
     while True:
-        listing = server.get("/api/sessions", list[_Listed])[:NEWEST]
+        listing = server.sessions()[:NEWEST]
         for listed in listing:
             if listed == known.get(listed.id):
                 continue

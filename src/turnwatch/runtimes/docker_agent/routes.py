@@ -17,6 +17,14 @@ class Post(NamedTuple):
     body: dict[str, object]
 
 
+class Listed(msgspec.Struct, frozen=True):
+    id: str
+    title: str = ""
+    working_dir: str = ""
+    created_at: str = ""
+    num_messages: int = 0
+
+
 class Activity(msgspec.Struct):
     streaming: bool
 

@@ -12,7 +12,7 @@ from turnwatch.runtimes.decoding import parse_time
 from turnwatch.runtimes.docker_agent import errors
 from turnwatch.runtimes.docker_agent.family import Events, Family
 from turnwatch.runtimes.docker_agent.thread import ITERATION_LIMIT, Thread, keyed
-from turnwatch.runtimes.docker_agent.wire import ATTACHED, Kind, Record
+from turnwatch.runtimes.docker_agent.wire import ATTACHED, IN_SESSION, LEFT_SESSION, Kind, Record
 
 _decode_record = msgspec.json.Decoder(Record).decode
 
@@ -28,11 +28,11 @@ class StreamDecoder(Family):
         handler = _HANDLERS.get(event.type)
         if handler is None or (self.adrift and not event.session_id):
             return ()
-        self.adrift = False
         # Some types always carry Go's zero time. They follow their cause at once, apart from errors.
         stamp = parse_time(event.timestamp)
         self.time = stamp or self.time
         events = handler(self, event)
+        self.adrift = self.adrift and self.root is None
         if stamp or event.type not in ("error", "model_fallback"):
             return events
         return [replace(each, time=0.0) for each in events]
@@ -43,7 +43,7 @@ class StreamDecoder(Family):
         self.cwd = event.working_dir
         self.time = self.time or parse_time(event.created_at)  # connecting is no sign of life
         events: Events = []
-        if self.root is None:
+        if self.root is None and not self.adrift:
             self._become_root(event.session_id, events)
         return [*events, ev.SessionInfo(event.session_id, self.time, event.title, self.cwd)]
 
@@ -61,7 +61,24 @@ class StreamDecoder(Family):
             events.append(ev.TurnEnded(self.root.id, self.time))
         events += self.root.abandon_compaction(self.time)
         self.root, self.children = Thread(self.root.id, agent=self.root.agent), []
+        self.after_gap = True
         return events
+
+    def _in_session(self, event: Record) -> Events:
+        events: Events = []
+        self._become_root(event.session_id, events)
+        self.after_gap = True
+        return events
+
+    def _left_session(self, event: Record) -> Events:
+        if self.root is None or self.root.id != event.session_id:
+            return []
+        self.root, self.adrift, self.after_gap = None, True, False
+        return [ev.SessionEnded(event.session_id, self.time)]
+
+    def _message_added(self, event: Record) -> Events:
+        """All that names a sub-session whose start was missed, if it only calls tools."""
+        return self._working(event)[1] if self.after_gap and self._known(event) is None else []
 
     def _exited(self, event: Record) -> Events:
         return [ev.SessionEnded(self.root.id, self.time)] if self.root else []
@@ -100,12 +117,8 @@ class StreamDecoder(Family):
                 if thread.parent
                 else [steer]
             )
-        if (
-            self.root
-            and self.root.calls
-            and event.session_id != self.root.id
-            and any(task.agent for waiting in self.threads() for task in waiting.calls.values())
-        ):
+        delegating = any(task.agent for waiting in self.threads() for task in waiting.calls.values())
+        if self.root and event.session_id != self.root.id and (delegating or self.after_gap):
             return []  # a sub-agent's, whose prompt is its task
         events = self.close_turn(self.time)
         root = self._become_root(event.session_id, events)
@@ -122,6 +135,7 @@ class StreamDecoder(Family):
         if thread.parent:
             self.children.remove(thread)
         else:
+            self.after_gap = False
             events += self._stop_children(self.time, event.reason)
         return [*events, *thread.stop(self.time, event.reason)]
 
@@ -230,6 +244,9 @@ class StreamDecoder(Family):
 _HANDLERS: dict[str, Callable[[StreamDecoder, Record], Events]] = {
     ATTACHED: StreamDecoder._attached,
     "gap": StreamDecoder._gap,
+    IN_SESSION: StreamDecoder._in_session,
+    LEFT_SESSION: StreamDecoder._left_session,
+    "message_added": StreamDecoder._message_added,
     "session_exited": StreamDecoder._exited,
     "session_recovered": StreamDecoder._recovered,
     "session_title": StreamDecoder._title,

@@ -4,6 +4,8 @@ import msgspec
 
 # Records that the live connection adds to the runtime's own.
 ATTACHED = "turnwatch.attached"
+IN_SESSION = "turnwatch.in_session"  # after a gap: this is the root of the events that follow
+LEFT_SESSION = "turnwatch.left_session"  # after a gap: their root is not known, but it is not this one
 
 
 class Function(msgspec.Struct):

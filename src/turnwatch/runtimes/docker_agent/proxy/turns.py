@@ -18,12 +18,14 @@ from turnwatch.runtimes.docker_agent import routes
 from turnwatch.runtimes.docker_agent.address import Address
 from turnwatch.runtimes.docker_agent.proxy.recording import Recording
 from turnwatch.runtimes.native.listen import Listener, Message
+from turnwatch.runtimes.native.transcribe import ANSWERS
 
 ANSWER_WITHIN = 2.0
 SETTLE_WITHIN = 10.0
 MOST_IDLE = 256
 
 _TURN = re.compile(r"/api/sessions/([^/]+)/agent/.+")
+_UNANSWERED = (aiohttp.ClientError, TimeoutError, msgspec.DecodeError)
 log = logging.getLogger(__name__)
 
 
@@ -100,7 +102,7 @@ class Turns:
             except aiohttp.ClientConnectorError:
                 recording.write([ev.Notice(text="The server is gone"), ev.SessionEnded()])
                 return
-            except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            except _UNANSWERED as error:
                 log.debug("no status of %s: %r", recording.session, error)
             await asyncio.sleep(pause := min(pause * 2, 5))
 
@@ -127,7 +129,7 @@ class Turns:
         turn, thread = found[0]
         if message.turn and message.turn != thread.turn:
             raise Refused("that turn is over")
-        if message.action in ("approve", "deny"):
+        if message.action in ANSWERS:
             if not thread.request or message.request not in (None, thread.request):
                 raise Refused("that request is no longer waiting")
         elif thread.parent or message.action not in ("cancel", "steer"):
@@ -138,13 +140,23 @@ class Turns:
             turn.cancelled = True
             turn.upstream.close()
             return
-        status, body = await self._ask(turn, *routes.post_for(message.action, message.text))
+        try:
+            status, body = await self._ask(turn, *routes.post_for(message.action, message.text))
+        except TimeoutError:  # it may yet land, and a refusal would invite sending it again
+            log.debug("no answer to %s in time", message.action)
+            return
         if status >= 300:
             raise Refused(routes.complaint(status, body))
         if message.action == "steer":
+            await self._record_if_queued(turn, message.text)
+
+    async def _record_if_queued(self, turn: Turn, text: str) -> None:
+        try:
             _, body = await self._ask(turn, "queue")
             if msgspec.json.decode(body, type=routes.Queues).steer.depth:  # else its delivery is on its way
-                turn.recording.write([ev.Steer(text=message.text, status="queued")])
+                turn.recording.write([ev.Steer(text=text, status="queued")])
+        except _UNANSWERED as error:
+            log.debug("no queue of %s: %r", turn.recording.session, error)
 
     async def close(self) -> None:
         self._listener.close()
