@@ -195,6 +195,16 @@ async def test_async_handlers_run_on_the_loop():
             assert (look().prompt, look().compactions[0].tokens_after) == ("Start", 5)
 
 
+async def test_a_cancel_during_a_compaction_stops_an_async_turn_before_it_takes_its_steers():
+    taken = []
+    with emit.Session(accepts=BOTH, on_compact=lambda: act("cancel", look())) as session:
+        async with session.turn() as turn:
+            act("steer", look(), "Faster")
+            act("compact", look())
+            taken = await turn.checkpoint()
+        assert (taken, look().last_turn, look().steers[0].status) == ([], "cancelled", "dropped")
+
+
 def test_a_compaction_on_a_loop_that_stopped_does_not_hold_up_the_next_turn():
     async def one_turn():
         async with session.turn():

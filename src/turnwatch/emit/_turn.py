@@ -140,6 +140,7 @@ class AsyncTurn(BaseTurn):
         self._stop_if_cancelled()
         if self._desk.take_compact_order():
             await self._desk.compact_async()
+            self._stop_if_cancelled()
         return self._desk.take_steers()
 
     async def approval(self, what: str, *, timeout: float | None = None) -> bool:
