@@ -15,6 +15,7 @@ from turnwatch.runtimes.api import Control, Presence, Refused
 from turnwatch.runtimes.terminating import terminate
 
 ANSWER_WITHIN = 5.0
+LATER_PROCESS_AFTER = 5.0  # seconds by which another source must be ahead to show one
 
 
 class _Answer(msgspec.Struct):
@@ -33,7 +34,7 @@ def presence_of(session: Session) -> Presence | None:
         lives = False if view.ended else _lives(agent)
         if lives is False:
             # A session can go on in a later process that does not report here.
-            if not alive and view.updated >= session.updated - ANSWER_WITHIN:
+            if not alive and view.updated >= session.updated - LATER_PROCESS_AFTER:
                 alive = False
             continue
         alive, pid = lives or alive, agent.pid or pid
@@ -64,10 +65,8 @@ def _is_own_file(sighting: Sighting) -> bool:
     """Somebody else's file must not choose which process is signalled."""
     try:
         return os.stat(sighting.source).st_uid == os.getuid()
-    except OSError:
-        return not os.path.isabs(sighting.source) or not os.path.lexists(
-            sighting.source
-        )  # a pipe, or deleted
+    except OSError:  # a pipe, or deleted
+        return not (os.path.isabs(sighting.source) and os.path.lexists(sighting.source))
 
 
 def is_own_socket(path: str) -> bool:

@@ -86,11 +86,13 @@ class Listener:
 
     def _refusal(self, line: bytes) -> str | None:
         try:
-            self._take(msgspec.json.decode(line, type=Message))
-        except Refused as refusal:
-            return str(refusal)
+            message = msgspec.json.decode(line, type=Message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             return f"that is no action: {error}"
+        try:
+            self._take(message)
+        except Refused as refusal:
+            return str(refusal)
         except Exception as error:  # noqa: BLE001 (it is logged)
             self._log.warning("an action failed", exc_info=True)
             return f"the agent failed to take it: {error!r}"
