@@ -1,6 +1,7 @@
 """turnwatch against a real Agent Factory host, through the bridge."""
 
 import json
+import signal
 
 import pytest
 
@@ -56,6 +57,8 @@ def test_a_cancel_that_a_tool_ignores_is_still_no_error(host):
     assert host.act("cancel")["outcome"] == "confirmed"
     assert host.next_end() == "failed"
     host.session(state="idle", last_turn="cancelled")
+    assert host.act("terminate")["outcome"] == "confirmed"
+    assert host.process.wait() == -signal.SIGTERM
     assert objects("errors") == []
 
 

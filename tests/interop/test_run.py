@@ -76,6 +76,35 @@ def test_an_interrupt_ends_it_as_it_would_alone(runtime, start, model):
     assert status == interrupted()
 
 
+@pytest.mark.parametrize("runtime", [each for each in RUNTIMES if each != "opencode"])  # it is silent so far
+def test_terminate_ends_the_agent_and_its_wrapper(runtime, start, model):
+    gate = Gate()
+    model.script(Reply("Too late.", gate=gate))
+    run = start(*WRAPPER, *COMMANDS[runtime], "Say hello")
+    gate.wait_until_reached()
+    session = session_where(runtime=runtime, fits=lambda found: "terminate" in found["can"])
+    act("terminate", session)
+    run.communicate()
+    gate.release()
+    session_where(id=session["id"], state="ended", can=[])
+
+
+def test_pi_is_denied_on_stdin(model, agent_env, project):
+    model.script(Reply(calls=[Call("write", {"path": "a.txt", "content": "a"})]), Reply("Not written."))
+    options = {
+        "env": pi.Pi(model, None, agent_env, project).env,
+        "cwd": project,
+        "stdout": subprocess.DEVNULL,
+    }
+    with subprocess.Popen([*WRAPPER, *pi.COMMAND, "--mode", "rpc"], stdin=subprocess.PIPE, **options) as run:
+        run.stdin.write(b'{"type":"prompt","message":"Write it"}\n')
+        run.stdin.flush()
+        session = session_where(state="waiting")
+        act("deny", session)
+        session_where(id=session["id"], state="idle", tool_failures=1)
+    assert not (project / "a.txt").exists()
+
+
 @pytest.mark.parametrize(
     ("runtime", "command", "prompt", "tool"),
     [
