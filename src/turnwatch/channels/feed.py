@@ -4,13 +4,13 @@ Monitors share a spool: the one that holds its lock connects, and another takes 
 So a stream is recorded once, however many monitors are open.
 """
 
-import fcntl
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
 
+from turnwatch.channels import locks
 from turnwatch.channels.spool import SpoolReader, SpoolWriter
 from turnwatch.core.secrets import mask
 from turnwatch.paths import make_private
@@ -139,13 +139,11 @@ class Feed:
             raise Stopped
 
     def _take_lock(self) -> None:
-        lock = os.open(make_private(self.reader.folder) / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        lock = locks.open_lock(make_private(self.reader.folder) / "lock")
+        if not locks.take(lock):
             self.following = True
             self._wake(self.reader.name)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            locks.take(lock, wait=True)
         with self._guard:
             self._lock, self.following = lock, False
             if self.stopping.is_set():

@@ -15,6 +15,10 @@ class HttpError(OSError):
         self.status = status  # None if there was no answer
 
 
+class NoAnswer(HttpError, TimeoutError):
+    """The request was sent, so it may have had its effect."""
+
+
 class ServerEvent(NamedTuple):
     data: bytes
     id: str
@@ -37,7 +41,7 @@ class Endpoint(NamedTuple):
             ) as client:
                 yield client
         except httpx2.ReadTimeout as error:
-            raise HttpError(f"no answer for {timeout:g} s") from error
+            raise NoAnswer(f"no answer for {timeout:g} s") from error
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise HttpError(str(error) or type(error).__name__) from error
 

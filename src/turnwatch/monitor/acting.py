@@ -1,6 +1,5 @@
 """Carrying out an operator's order: check the target again, send once, and wait for events to confirm it."""
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from turnwatch.channels import locks
 from turnwatch.core.actions import Order, Outcome, Receipt, mismatch, objection, verdict
 from turnwatch.core.events import Event
 from turnwatch.core.secrets import mask, mask_bytes
@@ -145,15 +145,13 @@ def _one_at_a_time(order: Order) -> Iterator[None]:
         yield
         return
     try:
-        lock = os.open(_file_for(order.key, "locks", ".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        lock = locks.open_lock(_file_for(order.key, "locks", ".lock"))
     except OSError:  # an unwritable state folder is warned of already, and must not forbid the action
         yield
         return
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise Refused("a compaction is already running") from None
+        if not locks.take(lock):
+            raise Refused("a compaction is already running")
         yield
     finally:
         os.close(lock)

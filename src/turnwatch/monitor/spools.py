@@ -1,12 +1,12 @@
 """Finding turnwatch's own spool files that nothing writes to any more."""
 
 import errno
-import fcntl
 import shutil
 import socket
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from turnwatch.channels import locks
 from turnwatch.monitor.intake import NOTES
 from turnwatch.paths import spool_folder, state_folder
 
@@ -32,11 +32,7 @@ def _is_listening(path: Path) -> bool:
 
 def _is_held(folder: Path) -> bool:
     with (folder / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+        return not locks.take(lock.fileno())
 
 
 def delete_spool(spool: Path) -> None:

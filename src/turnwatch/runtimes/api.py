@@ -195,6 +195,10 @@ class Runtime:
         """
         return {}
 
+    def own(self, sessions: Sequence[Session]) -> list[Session]:
+        """For `probe`: this runtime's sessions on this machine."""
+        return [session for session in sessions if session.key.runtime == self.name and not session.key.host]
+
     def doctor(self) -> Iterable[Check]:
         return ()
 

@@ -32,6 +32,10 @@ class Command(msgspec.Struct, gc=False):
     command: str = ""
 
 
+class CommandOutcome(msgspec.Struct, gc=False):
+    kind: str = ""
+
+
 class CommonLine(msgspec.Struct, gc=False):
     """Enough for the nine lines in ten that are a reply, a result or a note. Every field slows every line.
 
@@ -82,7 +86,7 @@ class Line(msgspec.Struct, gc=False):
     retryInMs: float | None = None
     compactMetadata: Compaction | None = None
     commandRun: Command | None = None
-    commandOutcome: Origin | None = None
+    commandOutcome: CommandOutcome | None = None
     operation: str | None = None
     reason: str | None = None
     aiTitle: str | None = None

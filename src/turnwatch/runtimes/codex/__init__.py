@@ -49,7 +49,7 @@ class Codex(Runtime):
         return home.socket_link.parent, home.locks
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
-        own = [session for session in sessions if session.key.runtime == self.name and not session.key.host]
+        own = self.own(sessions)
         found = local_presences(Home.find(), own)
         for session in own if self._servers else ():
             if presence := served_presence(session, self._servers):

@@ -73,7 +73,7 @@ class DockerAgent(Runtime):
         return [Stream(name, EVENTS, partial(live.follow_events, server, session))]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
-        own = [session for session in sessions if session.key[:2] == ("", self.name)]
+        own = self.own(sessions)
         if not own:
             return {}
         scene = Scene(self._instances.scan(), self._remotes, set(map(str, self._own_databases())))

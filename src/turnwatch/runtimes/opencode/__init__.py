@@ -54,7 +54,7 @@ class OpenCode(Runtime):
         return [Stream(server.name, EVENTS, partial(follow_url, server))]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
-        ours = [session for session in sessions if session.key.runtime == self.name and not session.key.host]
+        ours = self.own(sessions)
         if not ours:
             return {}
         instances, databases = self._instances.scan(), list(map(str, database_paths()))

@@ -42,7 +42,7 @@ class Pi(Runtime):
         return [Folder(usual, "*.jsonl", SESSION_FILE), *(Folder(folder, "*.jsonl") for folder in chosen)]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
-        ours = [session for session in sessions if session.key.runtime == self.name and not session.key.host]
+        ours = self.own(sessions)
         return dict(presences(ours)) if ours else {}
 
     def doctor(self) -> Iterable[Check]:
