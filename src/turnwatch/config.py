@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,6 +12,8 @@ from turnwatch.core.alerts import AlertKind
 from turnwatch.core.findings import Thresholds
 from turnwatch.core.moments import parse_duration
 from turnwatch.paths import config_folder
+
+T = TypeVar("T")
 
 # Fewer than two is no repetition, and the fold remembers only so many.
 _COUNT_RANGES = {
@@ -55,42 +58,51 @@ def load_config() -> Config:
     path = config_path()
     if not os.path.lexists(path) and not os.environ.get("TURNWATCH_CONFIG"):
         return Config()
+    return read_toml(path, Config, _read_thresholds)
+
+
+def read_toml(path: Path, shape: type[T], prepare: Callable[[dict[str, Any]], None]) -> T:
+    """Raises BadConfig. `prepare` may change what was read, or raise a ValueError that begins with the key."""
     import tomllib
 
     try:
         settings = tomllib.loads(path.read_text("utf-8-sig"))
-        if isinstance(settings.get("thresholds"), dict):
-            settings["thresholds"] = {
-                key: _threshold(key, value) for key, value in settings["thresholds"].items()
-            }
-        return msgspec.convert(settings, Config)
+        prepare(settings)
+        return msgspec.convert(settings, shape)
     except OSError as error:
         raise BadConfig(f"{path}: {error.strerror}") from error
     except msgspec.ValidationError as error:
-        raise BadConfig(f"{path}: {with_key_first(str(error))}") from error
+        raise BadConfig(f"{path}: {_with_key_first(str(error), settings)}") from error
     except ValueError as error:
         raise BadConfig(f"{path}: {error}") from error
 
 
-def _threshold(key: str, value: Any) -> Any:
-    if key not in Thresholds.__struct_fields__:
-        return value
-    try:
-        least, most = _COUNT_RANGES.get(key, (0.001, 1e10))
-        if isinstance(value, str) and key not in _COUNT_RANGES:
-            value = parse_duration(value)
-        if isinstance(value, int | float) and not least <= value <= most:
-            raise ValueError(
-                f"must be from {least} to {most}" if key in _COUNT_RANGES else "must be positive"
-            )
-    except ValueError as error:
-        raise ValueError(f"thresholds.{key}: {error}") from error
-    return value
-
-
-def with_key_first(message: str) -> str:
+def _with_key_first(message: str, settings: dict[str, Any]) -> str:
     problem, _, place = message.partition(" - at `$.")
     place = place.rstrip("`")
     if unknown := re.search("unknown field `(.*)`", problem):
         return f"{place}.{unknown[1]}: there is no such setting".lstrip(".")
+    if (table := place.removesuffix("[...]")) != place:  # msgspec does not name the key in a table of text
+        place = next(f"{table}.{key}" for key, value in settings[table].items() if not isinstance(value, str))
     return f"{place}: {problem[0].lower()}{problem[1:]}"
+
+
+def _read_thresholds(settings: dict[str, Any]) -> None:
+    if isinstance(table := settings.get("thresholds"), dict):
+        for key in filter(table.__contains__, Thresholds.__struct_fields__):
+            try:
+                table[key] = _threshold(key, table[key])
+            except ValueError as error:
+                raise ValueError(f"thresholds.{key}: {error}") from error
+
+
+def _threshold(key: str, value: Any) -> Any:
+    if key in _COUNT_RANGES:
+        least, most = _COUNT_RANGES[key]
+        if isinstance(value, int) and not least <= value <= most:
+            raise ValueError(f"must be from {least} to {most}")
+        return value
+    seconds = parse_duration(value) if isinstance(value, str) else value
+    if isinstance(seconds, int | float) and not 0.001 <= seconds <= 1e10:
+        raise ValueError("is too long" if seconds > 1 else "must be positive")
+    return seconds

@@ -26,6 +26,8 @@ def configure(text):
         ('[notifications]\nbell = "yes"', "notifications.bell: expected `bool`"),
         ('[notifications]\non = ["stuck"]', "notifications.on[0]: invalid"),
         ("colour = 1", "colour: there is no such setting"),
+        ('[keys]\nquit = "q"\ncancel = ["x"]', "keys.cancel: expected `str`, got `array`"),
+        ("[thresholds]\nhung_tool = inf", "thresholds.hung_tool: is too long"),
         ("theme = ", "Invalid value"),
     ],
 )

@@ -50,6 +50,7 @@ async def test_the_users_theme_reloads_live_and_a_broken_one_is_reported(opened,
     [
         ('[colors]\nbda = "red"', "colors.bda: there is no such colour"),
         ("dark = 3", "dark: expected `bool`"),
+        ("[colors]\nbad = 3", "colors.bad: expected `str`"),
         ("[colours]", "colours: there is no such setting"),
         ("dark", "line 1|end of document"),
     ],

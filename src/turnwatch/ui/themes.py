@@ -1,15 +1,15 @@
 """Themes: small TOML files, the package's and the user's, turned into a style for each role."""
 
 import os
-import tomllib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from rich.style import Style
 from textual.color import Color, ColorParseError
 from textual.theme import Theme
 
-from turnwatch.config import BadConfig, with_key_first
+from turnwatch.config import BadConfig, read_toml
 from turnwatch.paths import config_folder
 
 BACKGROUNDS = ("background", "surface", "selection")
@@ -32,24 +32,19 @@ def theme_files() -> dict[str, Path]:
 
 
 def _read(path: Path) -> _File:
-    try:
-        theme = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _File)
-    except OSError as error:
-        raise BadConfig(f"{path}: {error.strerror}") from error
-    except msgspec.ValidationError as error:
-        raise BadConfig(f"{path}: {with_key_first(str(error))}") from error
-    except ValueError as error:
-        raise BadConfig(f"{path}: {error}") from error
-    for role, color in theme.colors.items():
+    return read_toml(path, _File, _read_colors)
+
+
+def _read_colors(settings: dict[str, Any]) -> None:
+    colors = settings.get("colors")
+    for role, color in colors.items() if isinstance(colors, dict) else ():
         if role not in (roles := BACKGROUNDS + FOREGROUNDS):
-            raise BadConfig(f"{path}: colors.{role}: there is no such colour; there are {', '.join(roles)}")
-        try:
-            theme.colors[role] = Color.parse(color).hex6
-        except (ColorParseError, ValueError):
-            raise BadConfig(
-                f'{path}: colors.{role}: {color!r} is no colour; write one as "#82aaff"'
-            ) from None
-    return theme
+            raise ValueError(f"colors.{role}: there is no such colour; there are {', '.join(roles)}")
+        if isinstance(color, str):
+            try:
+                settings["colors"][role] = Color.parse(color).hex6
+            except (ColorParseError, ValueError):
+                raise ValueError(f'colors.{role}: {color!r} is no colour; write one as "#82aaff"') from None
 
 
 class Palette:
