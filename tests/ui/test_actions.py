@@ -1,7 +1,11 @@
+import socket
+from pathlib import Path
+
 import pytest
 
 from tests.support.native import alive, header, line, spool
 from tests.support.spooled import look
+from tests.support.waiting import wait_for
 from turnwatch.demo import running_agents
 from turnwatch.history.operator import receipts
 
@@ -120,3 +124,66 @@ async def test_what_was_agreed_to_is_sent_even_if_the_app_is_left_at_once(opened
         await operator.press("x", "y")
         operator.app.exit()
     look(lambda session: session.last_turn == "cancelled", "api-retries")
+
+
+async def test_the_message_typed_after_a_refused_steer_is_not_taken_as_keys(opened, demo):
+    mute = spool("mute", header("mute", **alive()), line("prompt", text="mute"))
+    async with opened(demo, mute) as operator:
+        await operator.select("mute")
+        # As keys, these would close the refusal, go to the first session and cancel it.
+        await operator.press("s", *"ngxy", *"qgxy", *"ygxy")
+        assert [ticket.order.action for ticket in operator.app.main.orders.tickets] == ["steer"]
+        await operator.sees("Cannot steer")
+        await operator.press("enter")
+        await operator.sees("steer refused", without="Cannot steer")
+
+
+async def test_a_slow_jump_to_a_turn_does_not_close_a_dialog_opened_since(opened, demo):
+    async with opened(demo) as operator:
+        main = operator.app.main
+        await operator.select("translate-ui")
+        await operator.until(lambda: main.lower.errors.rows)
+        with operator.app.monitor._lock:
+            await operator.press("6", "o", "s", *"half a message")
+        await operator.until(lambda: not any(lane.jobs for lane in main.lanes))
+        await operator.sees("Steer translate-ui", "half a message")
+
+
+async def test_marked_sessions_of_one_name_can_be_told_apart(opened):
+    # Ids that begin with the time share their start.
+    for end in ("aaaa", "bbbb"):
+        spool(
+            end, header(f"01a2acfe-e9e9-7443-{end}", **alive()), line("session", title="api"), line("prompt")
+        )
+    async with opened() as operator:
+        await operator.press("space", "space", "x")
+        await operator.sees("Cannot cancel", "aaaa", "bbbb")
+
+
+async def test_the_request_of_a_sub_agent_can_be_answered_from_its_parent_and_the_keys_say_so(opened):
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.bind(path := str(Path.home() / "agent"))
+        spool(
+            "s1",
+            header(socket=path, actions=["approve", "deny"], **alive()),
+            line("prompt"),
+            line("session", session="kid", parent="s1"),
+            line("prompt", session="kid"),
+            line("request_opened", session="kid", request="r", text="rm -r build"),
+        )
+        async with opened() as operator:
+            await operator.sees("Its sub-agent is the one that waits")
+            assert not {"approve", "deny"} & operator.app.main.futile()
+            await operator.press("a")
+            await operator.sees("Approve kid?", "It will go ahead with: rm -r build")
+
+
+async def test_a_snooze_is_kept_even_if_the_app_is_left_at_once(opened, demo):
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        main = operator.app.main
+        main.writes.queue(lambda: wait_for(lambda: main.writes._closed), lambda _: None)
+        await operator.press("z")
+    async with opened(demo) as operator:
+        await operator.select("api-retries")
+        assert not operator.selected.stuck

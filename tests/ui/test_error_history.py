@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import time
 from datetime import datetime
 
@@ -98,3 +99,14 @@ def test_pages_found_among_the_nearest_errors_are_those_of_a_full_search(monkeyp
         while more := search.page(4, paged[-1]):
             paged += more
         assert paged[::-1] == list(search.oldest_first()) != []
+
+
+async def test_an_error_is_not_shown_under_the_name_of_another_session_of_its_id(opened):
+    for name in ("alpha", "beta"):
+        spool(name, header(runtime=name), line("session", title=name), failed_turn(1, message=f"of {name}"))
+    async with opened() as operator:
+        await operator.press("e")
+        await operator.sees("2 errors", "of alpha", "of beta")
+        assert re.findall(r"(\w+) +fatal of (\w+)", operator.screen) == [("beta",) * 2, ("alpha",) * 2]
+        await operator.press("b")
+        await operator.sees("By session", "1 session", " s1     ")

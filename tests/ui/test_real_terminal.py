@@ -139,7 +139,7 @@ def test_no_color_writes_no_colour_and_still_shows_the_selection(start, home):
     pane.wait_for("bad key")
     pane.press("s")
     pane.wait_for("Cannot steer")
-    pane.press("q", "/")
+    pane.press("Enter", "/")
     pane.wait_for("Filter, such as")
     pane.press("C-c")
     styles = {

@@ -1,14 +1,21 @@
 import json
+import sqlite3
 import time
 from pathlib import Path
 
 import pytest
 
 from tests.support.native import alive, append, failed_turn, header, line, spool
+from turnwatch.core.session import Status
 from turnwatch.core.timeline import Item
+from turnwatch.core.view import SessionKey
 from turnwatch.monitor.engine import Snapshot
+from turnwatch.monitor.intake import Intake
+from turnwatch.runtimes import registry
+from turnwatch.runtimes.api import Presence, Runtime
 from turnwatch.ui import status
 from turnwatch.ui.lines import plain
+from turnwatch.ui.panes import lower
 from turnwatch.ui.panes.tools import steps
 
 RECORDINGS = Path(__file__).parent.parent / "recordings"
@@ -231,3 +238,53 @@ async def test_finished_sub_agents_do_not_bury_the_list(opened):
         await operator.sees("u shows 6 more sub-agents", "working    └ kid9")
         await operator.press("u")
         await operator.sees(*(f"└ kid{n}" for n in range(10)))
+
+
+async def test_a_background_sub_agent_that_waits_counts_in_the_header(opened):
+    kid = line("session", session="kid", parent="alpha") + line("prompt", session="kid")
+    path = working("alpha", kid, line("request_opened", session="kid", request="r", text="rm -r build"))
+    async with opened() as operator:
+        await operator.sees("turnwatch  1 needs you  ", "Its sub-agent is the one that waits")
+        append(path, line("turn_ended"))
+        await operator.until(lambda: operator.app.main.sessions.rows[0].state == "idle")
+        assert "1 needs you" in operator.screen.split("\n")[0]
+
+
+async def test_a_session_that_only_its_process_shows_can_be_moved_about_in(opened, monkeypatch):
+    class Probing(Runtime):
+        name = "bare"
+
+        def probe(self, sessions):
+            return {SessionKey("", self.name, "s1"): Presence(Status(alive=True))}
+
+    monkeypatch.setattr(registry, "runtimes", lambda: [Probing()])
+    async with opened() as operator:
+        await operator.sees("No turns yet")
+        await operator.press("2", "g")
+        turns = operator.app.main.lower.turns
+        await operator.until(lambda: turns.story.wish == turns.wish)
+
+
+async def test_a_pane_does_not_say_that_there_is_nothing_before_it_knows(opened, monkeypatch):
+    def unreadable(*arguments):
+        raise sqlite3.OperationalError("disk I/O error")
+
+    monkeypatch.setattr(lower, "read_story", unreadable)
+    spool("s1", header(), failed_turn(1))
+    async with opened() as operator:
+        await operator.sees("history cannot be read")
+        assert "No errors" not in operator.screen and "No steers" not in operator.screen
+
+
+async def test_a_session_is_not_read_because_the_selection_left_it_by_itself(opened, monkeypatch):
+    monkeypatch.setattr(Intake, "busy", True)  # as during a first index
+    path = working("alpha")
+    async with opened() as operator:
+        main = operator.app.main
+        append(path, line("turn_ended"))
+        await operator.sees("◆ unread")
+        main._selected_at -= 60
+        working("beta")
+        await operator.sees_cursor_on("beta")
+        await operator.until(lambda: not main.writes.jobs)
+        assert operator.app.monitor.refresh(main.sessions.rows[1].key)[0].unread

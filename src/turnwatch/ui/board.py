@@ -45,7 +45,7 @@ class Board(FilteredScreen):
         self._tab: RowList[Any] = self.lower.turns
         self._arranged: object = None
         self._selected_at = time.monotonic()
-        self._rate_lane, self.writes = self.new_lane(), self.new_lane()
+        self._rate_lane, self.writes = self.new_lane(), self.new_lane(finishes=True)
         self._error_rate: list[int] = []
         self._rate_asked: tuple[object, float] = (None, 0.0)
 
@@ -74,6 +74,7 @@ class Board(FilteredScreen):
         pane.filter_note = self._filter_note(len(rows), len(everything))
         if not self.settled:
             pane.reset()
+            self._selected_at = time.monotonic()  # nobody chose it, so leaving it does not read it
             self.settled = bool(rows) and not monitor.intake.busy
         pane.show(rows)
         self._follow_selection()

@@ -36,8 +36,8 @@ class KeyedScreen(Screen[None], inherit_bindings=False):
         self.footer = Bar(self._footer_lines)
         self.lanes: list[Lane] = []
 
-    def new_lane(self) -> Lane:
-        self.lanes.append(Lane(self.app))
+    def new_lane(self, finishes: bool = False) -> Lane:
+        self.lanes.append(Lane(self.app, finishes))
         return self.lanes[-1]
 
     def on_unmount(self) -> None:
@@ -85,8 +85,7 @@ class KeyedScreen(Screen[None], inherit_bindings=False):
         self.footer.redraw()
 
     async def on_row_list_clicked(self, message: RowList.Clicked) -> None:
-        if isinstance(message.pane, RowList):
-            self.activate(message.pane)
+        self.activate(message.pane)
         if message.twice and self.offers("details"):
             self.app.call_later(self.perform, "details")
 

@@ -7,23 +7,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from turnwatch.ui.lines import Line
-
 if TYPE_CHECKING:
     from turnwatch.ui.app import Turnwatch
 
 T = TypeVar("T")
-
-
-def trouble(error: Exception) -> Line:
-    return [("✗ ", "bad"), (f"history cannot be read: {error}", "")]
+FINISHING_TAKES = 3.0  # at most
 
 
 class Lane:
     """A thread with its own connection to history. Jobs run one at a time."""
 
-    def __init__(self, app: "Turnwatch") -> None:
-        self._app = app
+    def __init__(self, app: "Turnwatch", finishes: bool = False) -> None:
+        """With `finishes`, the jobs that were asked for are still done after `close`."""
+        self._app, self._finishes = app, finishes
         self._changed = threading.Condition()
         self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], object]]] = deque()
         self._era = self._running_era = 0
@@ -59,22 +55,24 @@ class Lane:
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._era += 1
+            self._era += not self._finishes
             self._changed.notify()
+        if self._finishes and self._thread:
+            self._thread.join(FINISHING_TAKES)
 
     def _serve(self) -> None:
         history = self._app.monitor.history
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._closed)
-                if self._closed:
+                if self._closed and not (self._finishes and self._waiting):
                     break
                 (work, done), self._running_era = self._waiting.popleft(), self._era
             try:
                 history.db.set_progress_handler(self.superseded, 200_000)
                 answer: Callable[[], object] = partial(done, work())
             except sqlite3.DatabaseError as error:
-                answer = partial(self._app.say, trouble(error))
+                answer = partial(self._app.warn, f"history cannot be read: {error}")
             except Exception as error:  # noqa: BLE001 (raised again on the screen's thread)
                 answer = partial(self._app.fail, error)
             self._app.from_thread(partial(self._deliver, self._running_era, answer))

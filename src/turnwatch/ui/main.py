@@ -13,6 +13,7 @@ from turnwatch.ui.lines import counted
 from turnwatch.ui.panes.turns import Place
 
 SNOOZE = 3600
+ANSWERS = ("approve", "deny")
 
 
 class MainScreen(Board):
@@ -36,7 +37,7 @@ class MainScreen(Board):
         elif self.sessions.marked:
             names = ["cancel", "compact", "steer", "snooze", "mark", "back"]
         else:
-            answers = ["approve", "deny"] if session.state == "waiting" else []
+            answers = ANSWERS if session.state == "waiting" else ()
             own = ["details", "locate"] if self.pane is self.lower.errors else []
             names = [*own, *answers, "cancel", "compact", "steer", "next", "history", "filter", "details"]
             names += ["next_pane", "mark", "find", "zoom", "waterfall", "jump", "receipts", "palette"]
@@ -45,7 +46,11 @@ class MainScreen(Board):
         ]
 
     def futile(self) -> set[Action]:
-        return set(ACTIONS).difference(*(session.can for session in self._chosen()))
+        possible = {action for session in self._chosen() for action in session.can if action not in ANSWERS}
+        possible.update(
+            action for asker in self._targets("approve") for action in asker.can if action in ANSWERS
+        )
+        return set(ACTIONS) - possible
 
     def last_hints(self) -> list[tuple[str, str]]:
         return [self.hint("help"), self.hint("back") if self.zoomed else self.hint("quit")]
@@ -106,26 +111,27 @@ class MainScreen(Board):
         self.app.confirm(f"marked {counted(len(stuck), 'stuck session')}")
         self.update()
 
-    def _chosen(self, with_marks: bool = True) -> list[Session]:
+    def _chosen(self) -> list[Session]:
         """As they are on screen, where they are on screen."""
         pane = self.sessions
-        if not (pane.marked and with_marks):
+        if not pane.marked:
             return [pane.current] if pane.current else []
         known = {session.key: session for session in (*self.listing.everything(), *pane.rows)}
         return [session for key, session in known.items() if key in pane.marked]
 
     # Acting
 
+    def _targets(self, action: Action) -> list[Session]:
+        if action not in ANSWERS:
+            return self._chosen()
+        if (session := self.sessions.current) is None:  # never the marked ones: each request has to be read
+            return []
+        return [(session.waits_with and self.app.monitor.snapshot.session(session.waits_with)) or session]
+
     async def _order(self, action: Action) -> None:
-        with_marks = action not in ("approve", "deny")  # each request has to be read
-        if sessions := self._chosen(with_marks):
-            if not with_marks and (asker := sessions[0].waits_with):
-                sessions = [
-                    session for session in self.listing.everything() if session.key == asker
-                ] or sessions
-            await self.orders.ask(
-                action, sessions, self.sessions.marked.clear if with_marks else lambda: None
-            )
+        if sessions := self._targets(action):
+            agreed = (lambda: None) if action in ANSWERS else self.sessions.marked.clear
+            await self.orders.ask(action, sessions, agreed)
 
     do_cancel = partialmethod(_order, "cancel")
     do_compact = partialmethod(_order, "compact")
@@ -212,7 +218,7 @@ class MainScreen(Board):
             self.locate(errors[-1])
 
     def locate(self, error: StoredError) -> None:
-        monitor = self.app.monitor
+        monitor, asked_from = self.app.monitor, self.app.screen
 
         def find() -> tuple[Session, Place] | None:
             session, kept = monitor.look_up(error.session_key), evidence(monitor.history, error)
@@ -221,10 +227,13 @@ class MainScreen(Board):
             turn = turn_at(monitor.history, session, kept.view, kept.turn, error.time)
             return session, Place(turn, kept.view, kept.place, error.time)
 
-        gone = partial(
-            self.app.warn, "its turn is no longer in its source; the details show what led up to it"
-        )
-        self._errands.run(find, lambda found: self.reveal(*found) if found else gone())
+        def show(found: tuple[Session, Place] | None) -> None:
+            if found is None:
+                self.app.warn("its turn is no longer in its source; the details show what led up to it")
+            elif self.app.screen is asked_from:  # or what is being typed into a dialog would act as keys
+                self.reveal(*found)
+
+        self._errands.run(find, show)
 
     def reveal(self, session: Session, place: Place) -> None:
         """Closes whatever is open, and shows a place in any session, however old."""

@@ -77,8 +77,8 @@ class Orders:
         return Plan(session, control.via, acting.consequences(order, session, control))
 
     async def ask(self, action: Action, sessions: Sequence[Session], agreed: Callable[[], None]) -> None:
-        from turnwatch.ui.dialogs.confirm import Confirm, SteerDialog
-        from turnwatch.ui.dialogs.receipts import Receipts, Refusal
+        from turnwatch.ui.dialogs.confirm import Confirm, Refusal, SteerDialog
+        from turnwatch.ui.dialogs.receipts import Receipts
 
         plans = [self._plan(action, session) for session in sessions]
 

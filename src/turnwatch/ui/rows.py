@@ -1,7 +1,7 @@
 """The framed list behind every pane. Its cost depends on its height, never on the number of rows."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from textual import events
 from textual.message import Message
@@ -17,9 +17,10 @@ class RowList(Canvas, Generic[Row]):
     DEFAULT_CSS = "RowList { height: 1fr; }"
     title = ""
     follows = False  # the cursor keeps to the newest row until it is moved up
+    counts_rows = True  # false where the rows are only the pages read so far
 
     class Clicked(Message):
-        def __init__(self, pane: Canvas, twice: bool = False) -> None:
+        def __init__(self, pane: "RowList[Any]", twice: bool = False) -> None:
             super().__init__()
             self.pane, self.twice = pane, twice
 
@@ -29,7 +30,7 @@ class RowList(Canvas, Generic[Row]):
         self.cursor = self.top = 0
         self.following = self.follows
         self.active = False
-        self.tabs: Sequence[tuple[str, Canvas]] = ()  # shown in place of the title
+        self.tabs: Sequence[tuple[str, RowList[Any]]] = ()  # shown in place of the title
         self.moved: Callable[[], object] = lambda: None
         self.room = 1
         self._first_y = 1
@@ -102,7 +103,7 @@ class RowList(Canvas, Generic[Row]):
         self.move(WHEEL_STEP)
 
     def on_click(self, event: events.Click) -> None:
-        chosen: Canvas = self
+        chosen: RowList[Any] = self
         index = self.top + event.y - self._first_y
         on_row = self.top <= index < min(self.top + self.room, len(self.rows))
         if on_row:
@@ -181,5 +182,3 @@ class RowList(Canvas, Generic[Row]):
             return [(self.app.keys.shown("bottom"), "accent bold"), (" follows", "muted")]
         below = len(self.rows) - self.top - self.room
         return [(f"↓ {below:,} more", "muted")] if below > 0 and self.counts_rows else []
-
-    counts_rows = True  # false where the rows are only the pages read so far

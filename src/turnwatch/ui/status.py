@@ -15,9 +15,13 @@ _BUSY = {"retrying": "working", "compacting": "working"}
 
 
 def header(snapshot: Snapshot, error_rate: Sequence[int], read_only: bool, width: int) -> Line:
-    # A sub-agent's trouble shows on its parent too, and must not count twice.
-    keys = {session.key for session in snapshot.sessions}
-    words = (state_word(session) for session in snapshot.sessions if session.parent_key not in keys)
+    # A sub-agent's trouble shows on its parent too, and must not count twice. But it may wait while its parent is idle.
+    states = {session.key: session.state for session in snapshot.sessions}
+    words = (
+        state_word(session)
+        for session in snapshot.sessions
+        if session.parent_key not in states or session.state == "waiting" != states[session.parent_key]
+    )
     counts = Counter(_BUSY.get(word, word) for word in words)
     parts = [[(f"{counts[word]} {word}", STATES[word][1])] for word in STATES if counts[word]]
     left = [(" turnwatch  ", "accent bold"), ("read-only  " * read_only, "warning bold"), *joined(parts)]

@@ -1,4 +1,4 @@
-"""The question before an action. It names each session and the consequences, and its default is No."""
+"""The question before an action, or its refusal. It names each session and the consequences. The default is No."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -25,7 +25,12 @@ def _question(action: Action, plans: Sequence[Plan]) -> str:
     return f"{action.capitalize()} {whom}?"
 
 
-def describe_plans(action: Action, plans: Sequence[Plan], width: int) -> list[Line]:
+def _end_of(session_id: str) -> str:
+    """Many ids begin with the time, so those of sessions started together differ only at the end."""
+    return session_id if len(session_id) <= 9 else f"…{session_id[-8:]}"
+
+
+def _describe(action: Action, plans: Sequence[Plan], width: int) -> list[Line]:
     able = [plan for plan in plans if not plan.refusal]
     shared = [
         text for text in (able[0].consequences if able else ()) if all(text in p.consequences for p in able)
@@ -42,9 +47,9 @@ def describe_plans(action: Action, plans: Sequence[Plan], width: int) -> list[Li
         title = [(f"{glyph} {word}  ", color), (one_line(session.name, 50), "bold")]
         if len(plans) > 1:
             name = (cell(session.name, name_width), "bold")
-            lines.append(
-                [(f"{glyph} {word:{word_width}}  ", color), name, (f"  {session.id[:8]}  {doing}", "muted")]
-            )
+            marks = (session.key.host, _end_of(session.id), doing)
+            about = (f"  {'  '.join(filter(None, marks))}", "muted")
+            lines.append([(f"{glyph} {word:{word_width}}  ", color), name, about])
         else:
             facts = (session.key.runtime, session.key.host, short_path(session.cwd), session.id)
             lines += [title, *wrap(" · ".join(filter(None, facts)), width, "muted", ("  ", ""))]
@@ -72,7 +77,7 @@ class Confirm(Box):
         self._yes = False
 
     def content(self, width: int) -> list[Line]:
-        return describe_plans(self._action, self._plans, width)
+        return _describe(self._action, self._plans, width)
 
     def foot(self, width: int) -> list[Line]:
         def button(label: str, chosen: bool) -> tuple[str, str]:
@@ -115,8 +120,25 @@ class SteerDialog(AskingBox):
         self.field = Field(placeholder="The message for the agent")
 
     def content(self, width: int) -> list[Line]:
-        return describe_plans(self._action, self._plans, width)
+        return _describe(self._action, self._plans, width)
 
     async def answer(self, text: str) -> None:
         self.do_back()
         await self._send(text)
+
+
+class Refusal(Box):
+    def __init__(self, action: Action, plans: Sequence[Plan]) -> None:
+        super().__init__(f"Cannot {action}")
+        self._action, self._plans = action, plans
+
+    def content(self, width: int) -> list[Line]:
+        return _describe(self._action, self._plans, width)
+
+    async def take_key(self, event: events.Key) -> None:
+        if self._action == "steer" and event.is_printable:
+            return  # the message, typed ahead: if it closed this box, the rest would act as keys
+        if event.key in ("y", "n"):  # typed in answer to the question that was expected
+            self.do_back()
+        else:
+            await super().take_key(event)

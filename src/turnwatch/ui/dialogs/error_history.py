@@ -1,6 +1,7 @@
 """The error history: every session's errors, grouped, charted and filtered."""
 
 import time
+from collections import Counter
 from functools import partial
 from typing import get_args
 
@@ -83,7 +84,9 @@ class ErrorHistory(FilteredScreen):
                 self._counts.run(partial(self._search(False).groups, self.groups.by), self._show_groups)
 
         snapshot = self.app.monitor.snapshot
-        self.groups.names = self.errors.names = {session.id: session.name for session in snapshot.sessions}
+        self.errors.names = {session.key: session.name for session in snapshot.sessions}
+        uses = Counter(key.id for key in self.errors.names)
+        self.groups.names = {key.id: name for key, name in self.errors.names.items() if uses[key.id] == 1}
         if count:
             self._revision, self._began = snapshot.revision, time.monotonic()
         self._pages.run(partial(self._search().page, PAGE), found, supersede=True)

@@ -9,9 +9,9 @@ from turnwatch.core.view import Compaction
 from turnwatch.ui.charts import columns, fullness, gauge
 from turnwatch.ui.lines import Line, spread, when
 from turnwatch.ui.looks import outcome
+from turnwatch.ui.panes.base import StoryPane
 from turnwatch.ui.panes.story import Story
 from turnwatch.ui.panes.turns import elapsed
-from turnwatch.ui.rows import RowList
 
 AXIS = 5
 
@@ -41,19 +41,14 @@ def context_chart(story: Story, width: int, height: int) -> list[Line]:
     return lines
 
 
-class CompactionPane(RowList[Compaction]):
+class CompactionPane(StoryPane[Compaction]):
     title = "Compaction"
-    follows = True
-    story: Story | None = None
+    nothing = "No compactions."
     _chart: tuple[object, list[Line]] = (None, [])
 
     def tell(self, story: Story) -> None:
         self.story = story
         self.show(story.compactions)
-
-    def reset(self) -> None:
-        super().reset()
-        self.story = None
 
     def identity(self, row: Compaction) -> Hashable:
         return row.started
@@ -73,9 +68,6 @@ class CompactionPane(RowList[Compaction]):
         if self._chart[0] != (drawn_from := (story.context, story.compactions, limit, width, room)):
             self._chart = drawn_from, context_chart(story, width, room)
         return [first, *self._chart[1]]
-
-    def when_empty(self, width: int) -> list[Line]:
-        return [[("No compactions.", "muted")]] if self.story else []
 
     def line(self, row: Compaction, width: int) -> Line:
         glyph, color = outcome(row.outcome)

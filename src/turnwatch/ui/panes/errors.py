@@ -1,15 +1,19 @@
 """The selected session's latest errors, with repeats folded into one row."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import groupby
 
 from turnwatch.history.errors import StoredError
 from turnwatch.ui.lines import Line, Span, spread, when
+from turnwatch.ui.panes.base import StoryPane
 from turnwatch.ui.panes.story import Story
-from turnwatch.ui.rows import RowList
 
 
-def code_span(error: StoredError, width: int = 0) -> Span:
+def code_width(errors: Iterable[StoredError]) -> int:
+    return max((len(error.code) + error.inferred for error in errors), default=0)
+
+
+def code_span(error: StoredError, width: int) -> Span:
     """A code that was told from the message's wording is marked with a tilde."""
     color = "bad bold" if error.fatal else "muted" if error.tool else "warning"
     return f"{'✗' if error.fatal else '·'} {error.code + '~' * error.inferred:{width}}  ", color
@@ -23,21 +27,18 @@ def message_spans(error: StoredError) -> Line:
     ]
 
 
-class ErrorsPane(RowList[list[StoredError]]):
+class ErrorsPane(StoryPane[list[StoredError]]):
     title = "Errors"
-    follows = True
+    nothing = "No errors."
     _code_width = 0
 
     def tell(self, story: Story) -> None:
-        self._code_width = max((len(error.code) + error.inferred for error in story.errors), default=0)
+        self.story, self._code_width = story, code_width(story.errors)
         runs = groupby(story.errors, key=lambda error: (error.code, error.message, error.fatal, error.tool))
         self.show([list(run) for _, run in runs])
 
     def identity(self, row: list[StoredError]) -> Hashable:
         return row[0].row
-
-    def when_empty(self, width: int) -> list[Line]:
-        return [[("No errors.", "muted")]]
 
     def line(self, row: list[StoredError], width: int) -> Line:
         error = row[-1]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from turnwatch.core.codes import describe
 from turnwatch.core.text import duration
+from turnwatch.core.view import SessionKey
 from turnwatch.history.errors import Group, GroupBy, StoredError
 from turnwatch.ui.charts import columns, meter
 from turnwatch.ui.lines import Line, cell, counted, date, spread, when, wrap
-from turnwatch.ui.panes.errors import code_span, message_spans
+from turnwatch.ui.panes.errors import code_span, code_width, message_spans
 from turnwatch.ui.panes.summary import short_path
 from turnwatch.ui.rows import RowList
 
@@ -27,7 +28,7 @@ class Histogram(NamedTuple):
 
 class GroupsPane(RowList[Group]):
     by: GroupBy = "code"
-    names: Mapping[str, str] = {}  # of sessions, by id
+    names: Mapping[str, str] = {}  # of the sessions that have their id to themselves
     histogram: Histogram | None = None
     counting = True
 
@@ -81,12 +82,12 @@ class GroupsPane(RowList[Group]):
 class PastErrorsPane(RowList[StoredError]):
     title = "Errors"
     counts_rows = False
-    names: Mapping[str, str] = {}
+    names: Mapping[SessionKey, str] = {}
     why_empty = ""
     _code_width = 0
 
     def show(self, rows: Sequence[StoredError]) -> None:
-        self._code_width = max((len(error.code) + error.inferred for error in rows), default=0)
+        self._code_width = code_width(rows)
         super().show(rows)
 
     def identity(self, row: StoredError) -> Hashable:
@@ -96,7 +97,7 @@ class PastErrorsPane(RowList[StoredError]):
         return wrap(self.why_empty, width, "muted")
 
     def line(self, row: StoredError, width: int) -> Line:
-        whose = self.names.get(row.session) or row.project.rstrip("/").rpartition("/")[2] or row.session
+        whose = self.names.get(row.session_key) or row.project.rstrip("/").rpartition("/")[2] or row.session
         return [
             (f"{date(row.time) if width >= 110 else when(row.time)} ", "muted"),
             code_span(row, self._code_width),

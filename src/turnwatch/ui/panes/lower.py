@@ -43,7 +43,6 @@ class LowerPanes(Widget):
             Vertical(self.tools, self.steering, self.compaction, id="right"),
         )
         self.session: Session | None = None
-        self._story: Story | None = None
 
     def compose(self) -> ComposeResult:
         yield from self._columns
@@ -74,7 +73,6 @@ class LowerPanes(Widget):
         before, self.session = self.session, session
         if (before and before.key) != (session and session.key):
             # At once: one session's turns must never stand under another's name.
-            self._story = None
             for pane in self.panes:
                 pane.reset()
             self._label_tabs()
@@ -87,7 +85,7 @@ class LowerPanes(Widget):
 
     def reload(self, supersede: bool = False) -> None:
         if session := self.session:
-            wish, before = self.turns.wish, self._story
+            wish, before = self.turns.wish, self.turns.story
             self._lane.run(
                 lambda: read_story(self._monitor, session, wish, before), self._tell, supersede=supersede
             )
@@ -95,7 +93,6 @@ class LowerPanes(Widget):
     def _tell(self, story: Story) -> None:
         if self.session is None or story.session.key != self.session.key:
             return
-        self._story = story
         for pane in (self.turns, self.tools, self.compaction, self.errors):
             pane.tell(story)
         self.steering.tell(story, self._orders.in_flight(story.session.key))

@@ -8,8 +8,8 @@ from turnwatch.core.text import age
 from turnwatch.core.view import SteerNote
 from turnwatch.ui.lines import Line, when
 from turnwatch.ui.looks import outcome, receipt_line
+from turnwatch.ui.panes.base import StoryPane
 from turnwatch.ui.panes.story import Story
-from turnwatch.ui.rows import RowList
 
 Sent = SteerNote | Receipt
 
@@ -18,11 +18,12 @@ def _time(row: Sent) -> float:
     return row.time if isinstance(row, Receipt) else row.sent
 
 
-class SteeringPane(RowList[Sent]):
+class SteeringPane(StoryPane[Sent]):
     title = "Steering"
-    follows = True
+    nothing = "No steers or actions."
 
     def tell(self, story: Story, in_flight: bool) -> None:
+        self.story = story
         # History holds a provisional receipt while an action is under way.
         receipts = [r for r in story.receipts if not (in_flight and r.detail.startswith("turnwatch stopped"))]
         rows: list[Sent] = [*receipts, *story.session.steers]
@@ -30,9 +31,6 @@ class SteeringPane(RowList[Sent]):
 
     def identity(self, row: Sent) -> Hashable:
         return type(row), _time(row)
-
-    def when_empty(self, width: int) -> list[Line]:
-        return [[("No steers or actions.", "muted")]]
 
     def line(self, row: Sent, width: int) -> Line:
         stamp = (f"{when(_time(row))} ", "muted")

@@ -75,7 +75,7 @@ def read_story(monitor: Monitor, session: Session, wish: Wish, before: Story | N
 
 def _window(monitor: Monitor, session: Session, number: int, place: int | None) -> Window:
     before = timeline.END
-    if place is not None:
+    if place is not None and session.sightings:
         first, last = timeline.turn_span(monitor.history, session, number)
         before = max(place + WINDOW // 2, first + WINDOW)
         before = timeline.END if before > last else before

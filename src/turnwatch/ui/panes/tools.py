@@ -10,9 +10,9 @@ from turnwatch.history.timeline import turn_count
 from turnwatch.ui.charts import span_bar
 from turnwatch.ui.lines import Line, clock, counted, fit, spread
 from turnwatch.ui.looks import item_line, outcome
+from turnwatch.ui.panes.base import StoryPane
 from turnwatch.ui.panes.story import Story
 from turnwatch.ui.panes.turns import elapsed, is_live
-from turnwatch.ui.rows import RowList
 
 SHORTEST_STEP = 0.05
 
@@ -42,9 +42,9 @@ def steps(items: Sequence[Item], running: bool) -> Iterator[Step]:
         yield Step(free_since, None, None, label)
 
 
-class ToolsPane(RowList[Step]):
+class ToolsPane(StoryPane[Step]):
     title = "Tools"
-    follows = True
+    nothing = "No calls in this turn."
 
     def __init__(self) -> None:
         super().__init__("tools")
@@ -57,6 +57,7 @@ class ToolsPane(RowList[Step]):
         number = turn_count(story.session) if story.wish.shown is None else story.wish.shown
         if self._turn and self._turn.number != number:
             self.reset()
+        self.story = story
         self._turn = next((turn for turn in story.turns if turn.number == number), None)
         window = story.windows[number]
         self._live = bool(self._turn and is_live(story.session, self._turn)) and not window.later
@@ -77,7 +78,7 @@ class ToolsPane(RowList[Step]):
         return [(f"turn {turn.number} · {counted(turn.calls, 'call')}", "muted")] if turn else []
 
     def when_empty(self, width: int) -> list[Line]:
-        return [[("No calls in this turn.", "muted")]] if self._turn else []
+        return super().when_empty(width) if self._turn else []
 
     def _now(self) -> float:
         return max(time.time(), self._end) if self._live else self._end

@@ -11,8 +11,8 @@ from turnwatch.core.view import Turn
 from turnwatch.history.timeline import END, turn_count
 from turnwatch.ui.lines import Line, clock, counted, spread, when
 from turnwatch.ui.looks import item_line, outcome
+from turnwatch.ui.panes.base import StoryPane
 from turnwatch.ui.panes.story import TURNS, WINDOW, Story, Wish
-from turnwatch.ui.rows import RowList
 
 MOST_OPEN = 8
 
@@ -40,14 +40,13 @@ def is_live(session: Session, turn: Turn) -> bool:
     return session.state in BUSY and turn.number == turn_count(session)
 
 
-class TurnsPane(RowList[TurnRow]):
+class TurnsPane(StoryPane[TurnRow]):
     title = "Turns"
-    follows = True
+    nothing = "No turns yet."
     counts_rows = False
 
     def __init__(self, reload: Callable[[], None]) -> None:
         super().__init__("turns")
-        self.story: Story | None = None
         self.wish = Wish()
         self._reload = reload
         self._target: Place | None = None
@@ -55,7 +54,7 @@ class TurnsPane(RowList[TurnRow]):
 
     def reset(self) -> None:
         super().reset()
-        self.story, self.wish, self._target = None, Wish(), None
+        self.wish, self._target = Wish(), None
 
     def tell(self, story: Story) -> None:
         self.story = story
@@ -172,9 +171,6 @@ class TurnsPane(RowList[TurnRow]):
 
     def note(self) -> Line:
         return [(counted(turn_count(self.story.session), "turn"), "muted")] if self.story else []
-
-    def when_empty(self, width: int) -> list[Line]:
-        return [[("No turns yet.", "muted")]] if self.story else []
 
     def line(self, row: TurnRow, width: int) -> Line:
         assert self.story
