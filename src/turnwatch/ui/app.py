@@ -137,7 +137,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
     def warn(self, text: str) -> None:
         self.say([("✗ ", "bad"), (text, "")])
 
-    def confirm(self, text: str) -> None:
+    def inform(self, text: str) -> None:
         self.say([("✓ ", "good"), (text, "")])
 
     def fail(self, error: Exception) -> None:
@@ -155,7 +155,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
         except BadConfig as error:
             self.warn(str(error))
         else:
-            self.confirm(f"theme {name}")
+            self.inform(f"theme {name}")
 
     def next_theme(self) -> None:
         names = list(theme_files())

@@ -171,6 +171,6 @@ class KeyedScreen(Screen[None], inherit_bindings=False):
         await self.app.push_screen(Help())
 
     async def do_palette(self) -> None:
-        from turnwatch.ui.dialogs.palette import CommandPalette
+        from turnwatch.ui.dialogs.command_palette import CommandPalette
 
         await self.app.push_screen(CommandPalette(self))

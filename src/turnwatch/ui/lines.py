@@ -1,6 +1,5 @@
 """A line of the screen is a list of (text, roles). Nothing here parses markup, and all of it cleans text."""
 
-import time
 from collections.abc import Iterable
 
 from rich.cells import cell_len, set_cell_size
@@ -70,22 +69,3 @@ def wrap(text: str, width: int, roles: str = "", label: Span = ("", "")) -> list
 
 def plain(lines: Iterable[Line]) -> str:
     return "\n".join("".join(flat(text) for text, _ in line).rstrip() for line in lines)
-
-
-def clock(moment: float) -> str:
-    return time.strftime("%H:%M:%S", time.localtime(moment))
-
-
-def date(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
-
-
-def when(moment: float) -> str:
-    """Eight cells: the time today, or else the day."""
-    then, now = time.localtime(moment), time.localtime()
-    shape = "%H:%M:%S" if then[:3] == now[:3] else "%b %d" if then.tm_year == now.tm_year else "%b %Y"
-    return f"{time.strftime(shape, then):8}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -12,7 +12,7 @@ from turnwatch.monitor.selecting import matching
 from turnwatch.ui.keys import Keymap
 from turnwatch.ui.lane import Lane
 from turnwatch.ui.lines import Line, wrap
-from turnwatch.ui.panes.summary import short_path
+from turnwatch.ui.wording import short_path
 
 ASK_HISTORY_EVERY = 2.0
 FINISHED_SUB_AGENTS = 3  # of each parent: one busy agent can leave dozens

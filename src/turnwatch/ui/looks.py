@@ -1,7 +1,7 @@
 """The glyph and colour of each state. State is always a glyph and a word, never colour alone."""
 
 from turnwatch.core.actions import Receipt
-from turnwatch.core.session import Session
+from turnwatch.core.session import Finding, Session
 from turnwatch.core.timeline import Item
 from turnwatch.ui.lines import Line, Span
 
@@ -36,6 +36,10 @@ def state_word(session: Session) -> str:
     if session.unread and session.state in ("idle", "ended"):
         return "unread"
     return "needs you" if session.state == "waiting" else session.state
+
+
+def leading_finding(session: Session) -> Finding | None:
+    return next((finding for finding in session.findings if not finding.snoozed), None)
 
 
 def outcome(status: str) -> Span:

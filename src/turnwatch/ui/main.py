@@ -7,16 +7,16 @@ from turnwatch.core.events import Action
 from turnwatch.core.session import Session
 from turnwatch.history.errors import StoredError, evidence
 from turnwatch.history.timeline import turn_at
-from turnwatch.ui.board import Board
 from turnwatch.ui.keys import COMMANDS
-from turnwatch.ui.lines import counted
+from turnwatch.ui.layout import MainLayout
 from turnwatch.ui.panes.turns import Place
+from turnwatch.ui.wording import counted
 
 SNOOZE = 3600
 ANSWERS = ("approve", "deny")
 
 
-class MainScreen(Board):
+class MainScreen(MainLayout):
     def __init__(self) -> None:
         super().__init__()
         self._errands = self.new_lane()
@@ -94,7 +94,7 @@ class MainScreen(Board):
                 self.activate(pane)
                 pane.move_to(index)
                 return
-        self.app.confirm(f"no session {'that matches the filter ' * bool(self.filter_text)}needs you")
+        self.app.inform(f"no session {'that matches the filter ' * bool(self.filter_text)}needs you")
 
     def do_sub_agents(self) -> None:
         self.listing.all_sub_agents = not self.listing.all_sub_agents
@@ -108,7 +108,7 @@ class MainScreen(Board):
     def do_mark_stuck(self) -> None:
         stuck = {s.key for s in self.sessions.rows if any(not (f.snoozed or f.source) for f in s.findings)}
         self.sessions.marked |= stuck
-        self.app.confirm(f"marked {counted(len(stuck), 'stuck session')}")
+        self.app.inform(f"marked {counted(len(stuck), 'stuck session')}")
         self.update()
 
     def _chosen(self) -> list[Session]:
@@ -151,7 +151,7 @@ class MainScreen(Board):
         message = f"snoozed for an hour: {whom}" if seconds else f"woken: {whom}"
         for session in sessions:
             snooze = partial(self.app.monitor.snooze, session, seconds)
-            self.writes.queue(snooze, lambda _: self.app.confirm(message))
+            self.writes.queue(snooze, lambda _: self.app.inform(message))
 
     def do_jump(self) -> None:
         if (session := self.sessions.current) is None:

@@ -10,10 +10,10 @@ from turnwatch.core.text import one_line
 from turnwatch.ui.dialogs.asking import AskingBox
 from turnwatch.ui.dialogs.sheet import Box
 from turnwatch.ui.field import Field
-from turnwatch.ui.lines import Line, cell, counted, wrap
-from turnwatch.ui.looks import STATES, state_word
+from turnwatch.ui.lines import Line, cell, wrap
+from turnwatch.ui.looks import STATES, leading_finding, state_word
 from turnwatch.ui.orders import Plan
-from turnwatch.ui.panes.summary import short_path
+from turnwatch.ui.wording import counted, short_path
 
 Send = Callable[[str], Awaitable[None]]
 _NO, _YES = "  No (n)  ", "  Yes (y)  "
@@ -42,7 +42,7 @@ def _describe(action: Action, plans: Sequence[Plan], width: int) -> list[Line]:
     for plan in plans:
         session, word = plan.session, state_word(plan.session)
         glyph, color = STATES[word]
-        finding = next((finding for finding in session.findings if not finding.snoozed), None)
+        finding = leading_finding(session)
         doing = finding.evidence if finding else session.activity
         title = [(f"{glyph} {word}  ", color), (one_line(session.name, 50), "bold")]
         if len(plans) > 1:

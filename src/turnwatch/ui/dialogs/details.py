@@ -7,7 +7,7 @@ from turnwatch.core.actions import Receipt
 from turnwatch.core.codes import describe
 from turnwatch.core.events import Failure
 from turnwatch.core.session import Session
-from turnwatch.core.text import duration
+from turnwatch.core.text import duration, local_time
 from turnwatch.core.timeline import Item
 from turnwatch.core.view import Compaction, SteerNote
 from turnwatch.history.errors import StoredError, evidence
@@ -16,11 +16,12 @@ from turnwatch.monitor.bodies import bodies
 from turnwatch.monitor.engine import Monitor
 from turnwatch.ui.dialogs.document import Section, body
 from turnwatch.ui.dialogs.reader import Reader
-from turnwatch.ui.lines import clock, date, joined
+from turnwatch.ui.lines import joined
 from turnwatch.ui.looks import item_line, receipt_line, state_word
 from turnwatch.ui.panes.summary import counts_line, spending
 from turnwatch.ui.panes.tools import Step
 from turnwatch.ui.panes.turns import TurnRow
+from turnwatch.ui.wording import clock
 
 _RETRY = {
     "never": "it should not be retried automatically",
@@ -43,7 +44,7 @@ def reader_for(row: object, session: Session) -> Reader | None:
         case SteerNote():
             facts = [
                 ("status", row.status),
-                ("sent", date(row.sent)),
+                ("sent", local_time(row.sent)),
                 ("after", _took(row.sent, row.settled)),
             ]
             return Reader(
@@ -51,7 +52,7 @@ def reader_for(row: object, session: Session) -> Reader | None:
             )
         case Receipt():
             facts = [("outcome", row.outcome), ("detail", row.detail), ("via", row.via or "")]
-            facts += [("sent", date(row.time)), ("message", row.text)]
+            facts += [("sent", local_time(row.time)), ("message", row.text)]
             return Reader(f"{row.action} · {session.name}", lambda _: [Section("", "", facts)])
     return None
 
@@ -85,8 +86,8 @@ def _session(session: Session, monitor: Monitor) -> Sequence[Section]:
         ("parent", session.parent),
         ("folder", session.cwd),
         ("model", session.model),
-        ("started", date(session.started) if session.started else ""),
-        ("updated", date(session.updated) if session.updated else ""),
+        ("started", local_time(session.started) if session.started else ""),
+        ("updated", local_time(session.updated) if session.updated else ""),
         ("context", f"{_number(session.context_tokens)} of {_number(session.context_limit)} tokens"),
         ("spent", spending(session)),
         ("counts", counts_line(session)),
@@ -96,7 +97,7 @@ def _session(session: Session, monitor: Monitor) -> Sequence[Section]:
         ("sources", "\n".join(sighting.source for sighting in session.sightings)),
     ]
     actions = [
-        joined([[(date(receipt.time), "muted")], receipt_line(receipt)], (" ", ""))
+        joined([[(local_time(receipt.time), "muted")], receipt_line(receipt)], (" ", ""))
         for receipt in receipts(monitor.history, session.key)
     ]
     rest = (
@@ -108,7 +109,7 @@ def _session(session: Session, monitor: Monitor) -> Sequence[Section]:
 
 
 def _item(item: Item, monitor: Monitor) -> Sequence[Section]:
-    facts = [("status", item.status), ("time", date(item.time)), ("took", _took(item.time, item.ended))]
+    facts = [("status", item.status), ("time", local_time(item.time)), ("took", _took(item.time, item.ended))]
     if isinstance(failure := item.parts[-1].event, Failure):
         facts += _explanation(failure.code, failure.retry)
     return [Section("", facts=facts), *(body(*found) for found in bodies(monitor, item))]
@@ -119,7 +120,7 @@ def _compaction(attempt: Compaction) -> Sequence[Section]:
         ("outcome", attempt.outcome),
         ("trigger", attempt.trigger or "unknown"),
         ("attempt", f"{attempt.attempt} in a row"),
-        ("started", date(attempt.started)),
+        ("started", local_time(attempt.started)),
         ("took", _took(attempt.started, attempt.ended)),
         ("tokens before", _number(attempt.tokens_before)),
         ("tokens after", _number(attempt.tokens_after)),
@@ -136,7 +137,7 @@ def _error(error: StoredError, monitor: Monitor) -> Sequence[Section]:
     kept = evidence(monitor.history, error)
     facts = [
         *_explanation(error.code, error.retry),
-        ("time", f"{date(error.time)}{', fatal: it ended the turn' * error.fatal}"),
+        ("time", f"{local_time(error.time)}{', fatal: it ended the turn' * error.fatal}"),
         ("session", " · ".join(filter(None, (error.runtime, error.host, error.project, error.session)))),
         ("tool", error.tool or ""),
         ("HTTP status", str(error.http_status or "")),

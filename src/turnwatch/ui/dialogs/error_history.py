@@ -13,8 +13,9 @@ from turnwatch.ui.canvas import Bar
 from turnwatch.ui.dialogs.details import error_reader
 from turnwatch.ui.dialogs.export import Export
 from turnwatch.ui.filtering import FilteredScreen
-from turnwatch.ui.lines import Line, counted, joined
-from turnwatch.ui.panes.history import AXIS, Everything, GroupsPane, Histogram, PastErrorsPane
+from turnwatch.ui.lines import Line, joined
+from turnwatch.ui.panes.past_errors import AXIS, Everything, GroupsPane, Histogram, PastErrorsPane
+from turnwatch.ui.wording import counted
 
 PAGE = 200
 LIVE_SHARE = 0.05  # of the time, at most, goes to counting again while agents write

@@ -47,7 +47,7 @@ class Export(AskingBox):
             self._tell(problem, "bad")
             if not problem and self.app.screen is self:
                 self.do_back()
-                self.app.confirm(f"exported to {path}")
+                self.app.inform(f"exported to {path}")
 
         if not self._lane.jobs:
             path = Path(os.path.expanduser(text)).absolute()

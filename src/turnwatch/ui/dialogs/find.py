@@ -13,10 +13,12 @@ from turnwatch.core.timeline import Item
 from turnwatch.history.timeline import END, turn_count, turn_page
 from turnwatch.ui.field import Field
 from turnwatch.ui.keyed import KeyedScreen
-from turnwatch.ui.lines import Line, when
+from turnwatch.ui.lines import Line
 from turnwatch.ui.looks import item_line
+from turnwatch.ui.panes.story import place_of
 from turnwatch.ui.panes.turns import Place
 from turnwatch.ui.rows import RowList
+from turnwatch.ui.wording import when
 
 FIRST_HITS, MOST_HITS = 50, 1000
 
@@ -42,7 +44,7 @@ class Hits(RowList[Hit]):
     needle = progress = ""
 
     def identity(self, row: Hit) -> Hashable:
-        return row.item.parts[0][1:3]
+        return place_of(row.item)
 
     def note(self) -> Line:
         return [(self.progress, "muted")] if self.progress else []
@@ -119,4 +121,4 @@ class Find(KeyedScreen):
 
     def do_details(self) -> None:
         if hit := self.pane.current:
-            self.app.main.reveal(self._session, Place(hit.turn, *hit.item.parts[0][1:3], hit.item.time))
+            self.app.main.reveal(self._session, Place(hit.turn, *place_of(hit.item), hit.item.time))

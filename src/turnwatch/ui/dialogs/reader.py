@@ -12,7 +12,7 @@ from turnwatch.monitor.engine import Monitor
 from turnwatch.ui.dialogs.document import Section, as_text, lay_out
 from turnwatch.ui.dialogs.sheet import Sheet
 from turnwatch.ui.keyed import KeyedScreen
-from turnwatch.ui.lines import counted
+from turnwatch.ui.wording import counted
 
 Read = Callable[[Monitor], Sequence[Section]]
 
@@ -56,7 +56,7 @@ class Reader(KeyedScreen):
         if self._sections is not None:
             text = as_text(self._sections)
             self.app.copy_to_clipboard(text)
-            self.app.confirm(f"sent {counted(len(text), 'character')} to the terminal's clipboard")
+            self.app.inform(f"sent {counted(len(text), 'character')} to the terminal's clipboard")
 
     def do_pager(self) -> None:
         self.then = "pager" * (self._sections is None)

@@ -8,19 +8,16 @@ from turnwatch.core.text import age
 from turnwatch.core.view import SessionKey
 from turnwatch.ui.charts import gauge
 from turnwatch.ui.lines import Line, cell, length, spread
-from turnwatch.ui.looks import STATES, state_word
+from turnwatch.ui.looks import STATES, leading_finding, state_word
 from turnwatch.ui.panes.summary import spending, summary
 from turnwatch.ui.rows import RowList
+from turnwatch.ui.wording import folder_name
 
 FRAME_LINES = 5  # the border and the summary
 
 
 def _runtime(session: Session) -> str:
     return f"{session.key.runtime}@{session.key.host}" if session.key.host else session.key.runtime
-
-
-def _project(session: Session) -> str:
-    return session.cwd.rstrip("/").rpartition("/")[2]
 
 
 class SessionsPane(RowList[Session]):
@@ -42,7 +39,7 @@ class SessionsPane(RowList[Session]):
             depths[session.key] = depths.get(session.parent_key, -1) + 1
         self._name_width = max((len(s.name) + 2 * depths[s.key] for s in rows), default=0)
         self._runtime_width = max((len(_runtime(session)) for session in rows), default=0)
-        self._project_width = max((len(_project(session)) for session in rows), default=0)
+        self._project_width = max((len(folder_name(session.cwd)) for session in rows), default=0)
         super().show(rows)
 
     def identity(self, row: Session) -> SessionKey:
@@ -65,7 +62,7 @@ class SessionsPane(RowList[Session]):
         quiet = "muted" if word in ("idle", "ended", "unknown") else ""
         depth = self._depths[row.key]
         name = f"{'  ' * (depth - 1)}└ {row.name}" if depth else row.name
-        finding = next((finding for finding in row.findings if not finding.snoozed), None)
+        finding = leading_finding(row)
         left = [
             (("✓ " if row.key in self.marked else "  ") if self.marked else "", "accent bold"),
             (f"{glyph} {word:11}", color),
@@ -74,7 +71,7 @@ class SessionsPane(RowList[Session]):
         if width >= 96:
             left.append((cell(_runtime(row), min(self._runtime_width, 22)) + "  ", "muted"))
         if width >= 130 and self._project_width:
-            left.append((cell(_project(row), min(self._project_width, 18)) + "  ", "muted"))
+            left.append((cell(folder_name(row.cwd), min(self._project_width, 18)) + "  ", "muted"))
         if row.findings and not finding:
             left.append(("snoozed ", "warning"))
         left.append((finding.evidence, "bad") if finding else (row.activity, quiet))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from turnwatch.core.actions import Receipt
 from turnwatch.core.query import Query
-from turnwatch.core.session import Session
+from turnwatch.core.session import BUSY, Session
 from turnwatch.core.timeline import Item
 from turnwatch.core.view import Compaction, Turn
 from turnwatch.history import operator, timeline
@@ -15,6 +15,7 @@ from turnwatch.monitor.engine import Monitor
 WINDOW = 400  # events of an open turn
 TURNS = 200
 MOST_ERRORS = 200
+TIMED = ("call", "compaction", "request")  # the kinds of item that have a start and an end
 
 
 class Wish(NamedTuple):
@@ -41,6 +42,15 @@ class Story(NamedTuple):
     compactions: list[Compaction]
     context: list[tuple[float, int]]
     receipts: list[Receipt]
+
+
+def is_live(session: Session, turn: Turn) -> bool:
+    return session.state in BUSY and turn.number == timeline.turn_count(session)
+
+
+def place_of(item: Item) -> tuple[int, int]:
+    """The view that saw it begin, and where: this stays the same as the item grows."""
+    return item.parts[0].view, item.parts[0].place
 
 
 def _error_facts(session: Session) -> object:

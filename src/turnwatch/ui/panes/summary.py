@@ -1,17 +1,11 @@
 """Three lines on the selected session: what it is, why it needs a person, and the cure or its receipt."""
 
-import os
-
 from turnwatch.core.codes import describe
 from turnwatch.core.session import Session
 from turnwatch.core.text import tokens
 from turnwatch.ui.keys import Keymap
-from turnwatch.ui.lines import Line, counted, joined, length, spread
-
-
-def short_path(path: str) -> str:
-    home = os.path.expanduser("~")
-    return f"~{path[len(home) :]}" if f"{path}/".startswith(f"{home}/") else path
+from turnwatch.ui.lines import Line, joined, length, spread
+from turnwatch.ui.wording import counted, short_path
 
 
 def spending(session: Session, short: bool = False) -> str:

@@ -8,11 +8,11 @@ from turnwatch.core.timeline import Item
 from turnwatch.core.view import Turn
 from turnwatch.history.timeline import turn_count
 from turnwatch.ui.charts import span_bar
-from turnwatch.ui.lines import Line, clock, counted, fit, spread
+from turnwatch.ui.lines import Line, fit, spread
 from turnwatch.ui.looks import item_line, outcome
 from turnwatch.ui.panes.base import StoryPane
-from turnwatch.ui.panes.story import Story
-from turnwatch.ui.panes.turns import elapsed, is_live
+from turnwatch.ui.panes.story import TIMED, Story, is_live, place_of
+from turnwatch.ui.wording import clock, counted, elapsed
 
 SHORTEST_STEP = 0.05
 
@@ -33,7 +33,7 @@ def steps(items: Sequence[Item], running: bool) -> Iterator[Step]:
         if free_since is not None and item.time - free_since >= SHORTEST_STEP:
             yield Step(free_since, item.time, None, label)
         label = "retry wait and model" if item.status == "retry" else "model"
-        timed = item.kind in ("call", "compaction", "request")
+        timed = item.kind in TIMED
         if timed:
             yield Step(item.time, item.ended, item)
         end = item.ended if timed else None if item.kind == "end" else item.time
@@ -71,7 +71,7 @@ class ToolsPane(StoryPane[Step]):
         self._turn = None
 
     def identity(self, row: Step) -> Hashable:
-        return row.item.parts[0][1:3] if row.item else row.start
+        return place_of(row.item) if row.item else row.start
 
     def note(self) -> Line:
         turn = self._turn

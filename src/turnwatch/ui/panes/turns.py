@@ -4,15 +4,14 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from turnwatch.core.session import BUSY, Session
-from turnwatch.core.text import age, duration
 from turnwatch.core.timeline import Item
 from turnwatch.core.view import Turn
 from turnwatch.history.timeline import END, turn_count
-from turnwatch.ui.lines import Line, clock, counted, spread, when
+from turnwatch.ui.lines import Line, spread
 from turnwatch.ui.looks import item_line, outcome
 from turnwatch.ui.panes.base import StoryPane
-from turnwatch.ui.panes.story import TURNS, WINDOW, Story, Wish
+from turnwatch.ui.panes.story import TIMED, TURNS, WINDOW, Story, Wish, is_live, place_of
+from turnwatch.ui.wording import clock, counted, elapsed, when
 
 MOST_OPEN = 8
 
@@ -28,16 +27,6 @@ class Place(NamedTuple):
     view: int = -1  # with no view, the turn's own row
     place: int = 0
     time: float = 0.0  # for an event that another view saw, and this one lacks
-
-
-def elapsed(start: float, end: float | None, running: bool) -> str:
-    if end is not None:
-        return duration(end - start)
-    return age(time.time() - start) if running else ""
-
-
-def is_live(session: Session, turn: Turn) -> bool:
-    return session.state in BUSY and turn.number == turn_count(session)
 
 
 class TurnsPane(StoryPane[TurnRow]):
@@ -81,7 +70,7 @@ class TurnsPane(StoryPane[TurnRow]):
         own = [(n, row.item) for n, row in enumerate(self.rows) if row.turn.number == target.turn]
         items = [(n, item) for n, item in own if item and target.view >= 0]
         for n, item in items:
-            if any((part.view, part.place) == target[1:3] for part in item.parts):
+            if any((part.view, part.place) == (target.view, target.place) for part in item.parts):
                 return n
         if items:
             return min(items, key=lambda pair: abs((pair[1].ended or pair[1].time) - target.time))[0]
@@ -167,7 +156,7 @@ class TurnsPane(StoryPane[TurnRow]):
     # Drawing
 
     def identity(self, row: TurnRow) -> Hashable:
-        return row.turn.number, row.item.parts[0][1:3] if row.item else row.gap
+        return row.turn.number, place_of(row.item) if row.item else row.gap
 
     def note(self) -> Line:
         return [(counted(turn_count(self.story.session), "turn"), "muted")] if self.story else []
@@ -178,7 +167,7 @@ class TurnsPane(StoryPane[TurnRow]):
         if row.gap:
             return [(f"  {'↑' if row.gap == 'earlier' else '↓'} {row.gap} events", "muted")]
         if item:
-            timed = item.kind in ("call", "compaction", "request")
+            timed = item.kind in TIMED
             took = elapsed(item.time, item.ended, live) or "no end" if timed else ""
             left = [(f"  {clock(item.time)} ", "muted"), *item_line(item)]
             return spread(left, [(f" {took}" if took else "", "muted")], width)

@@ -13,19 +13,20 @@ from turnwatch.history.errors import ErrorSearch
 from turnwatch.ui import status
 from turnwatch.ui.canvas import Bar
 from turnwatch.ui.filtering import FilteredScreen
-from turnwatch.ui.lines import Line, counted, wrap
+from turnwatch.ui.lines import Line, wrap
 from turnwatch.ui.listing import Listing
 from turnwatch.ui.orders import Orders
 from turnwatch.ui.panes.lower import LowerPanes
 from turnwatch.ui.panes.sessions import FRAME_LINES, SessionsPane
 from turnwatch.ui.rows import RowList
+from turnwatch.ui.wording import counted
 
 ROOMY = (100, 32)  # below this size the lower panes become tabs
 GLANCE = 1.0  # seconds on a session before it counts as read
 RATE_MINUTES = 12
 
 
-class Board(FilteredScreen):
+class MainLayout(FilteredScreen):
     example = "stuck  runtime:codex  project:api  state:idle  code:llm.*"
 
     def __init__(self) -> None:

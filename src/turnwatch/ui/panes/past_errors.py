@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from turnwatch.core.codes import describe
-from turnwatch.core.text import duration
+from turnwatch.core.text import duration, local_time
 from turnwatch.core.view import SessionKey
 from turnwatch.history.errors import Group, GroupBy, StoredError
 from turnwatch.ui.charts import columns, meter
-from turnwatch.ui.lines import Line, cell, counted, date, spread, when, wrap
+from turnwatch.ui.lines import Line, cell, spread, wrap
 from turnwatch.ui.panes.errors import code_span, code_width, message_spans
-from turnwatch.ui.panes.summary import short_path
 from turnwatch.ui.rows import RowList
+from turnwatch.ui.wording import counted, folder_name, short_path, when
 
 AXIS = 7
 
@@ -62,8 +62,8 @@ class GroupsPane(RowList[Group]):
         ]
         each = duration((chart.end - chart.start) / len(chart.counts))
         ends = (
-            [(f"{date(chart.start)[:16]} ", "muted")],
-            [(f" {each} a bar ─ {date(chart.end)[:16]}", "muted")],
+            [(f"{local_time(chart.start)[:16]} ", "muted")],
+            [(f" {each} a bar ─ {local_time(chart.end)[:16]}", "muted")],
         )
         return [*lines, [(" " * AXIS, ""), *spread(*ends, len(bars[0]), ("─", "border"))]]
 
@@ -97,9 +97,9 @@ class PastErrorsPane(RowList[StoredError]):
         return wrap(self.why_empty, width, "muted")
 
     def line(self, row: StoredError, width: int) -> Line:
-        whose = self.names.get(row.session_key) or row.project.rstrip("/").rpartition("/")[2] or row.session
+        whose = self.names.get(row.session_key) or folder_name(row.project) or row.session
         return [
-            (f"{date(row.time) if width >= 110 else when(row.time)} ", "muted"),
+            (f"{local_time(row.time) if width >= 110 else when(row.time)} ", "muted"),
             code_span(row, self._code_width),
             (f"{cell(row.runtime, 13)} " if width >= 130 else "", "muted"),
             (f"{cell(whose, 24 if width >= 130 else 14)}  ", "accent"),

@@ -1,0 +1,36 @@
+"""Times, counts and paths, as the screen writes them."""
+
+import os
+import time
+
+from turnwatch.core.text import age, duration
+
+
+def clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(moment))
+
+
+def when(moment: float) -> str:
+    """Eight cells: the time today, or else the day."""
+    then, now = time.localtime(moment), time.localtime()
+    shape = "%H:%M:%S" if then[:3] == now[:3] else "%b %d" if then.tm_year == now.tm_year else "%b %Y"
+    return f"{time.strftime(shape, then):8}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def elapsed(start: float, end: float | None, running: bool) -> str:
+    if end is not None:
+        return duration(end - start)
+    return age(time.time() - start) if running else ""
+
+
+def short_path(path: str) -> str:
+    home = os.path.expanduser("~")
+    return f"~{path[len(home) :]}" if f"{path}/".startswith(f"{home}/") else path
+
+
+def folder_name(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
