@@ -2,13 +2,10 @@
 
 import asyncio
 import json
-import os
-import re
 import shutil
 import subprocess
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import msgspec
 import nats
@@ -16,15 +13,16 @@ import nkeys
 import psutil
 import pytest
 
+from tests.interop.nats_operator import Key, Operator
 from tests.interop.servers import Nats
 from tests.support.commands import objects, turnwatch
 from tests.support.hosts import Host, errors_in, failing_calls, shown, watching
+from tests.support.manual import examples
 from turnwatch.core.actions import order_for
 from turnwatch.monitor.acting import act
 from turnwatch.runtimes.remote import wire
 
 PROMPT = {"type": "prompt", "text": "Work"}
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture
@@ -39,8 +37,8 @@ def new_host(home):
         yield lambda name: stack.enter_context(Host(home / name))
 
 
-def forward(host, url, *options):
-    forwarder = host.start_turnwatch("forward", url, *options, stderr=subprocess.PIPE, text=True)
+def forward(host, url, *options, env=None):
+    forwarder = host.start_turnwatch("forward", url, *options, env=env, stderr=subprocess.PIPE, text=True)
     assert "forwarding to" in forwarder.stderr.readline()
     return forwarder
 
@@ -237,10 +235,9 @@ def test_tls_and_a_password(home, new_host):
 
 
 def test_an_nkey_with_only_the_documented_permissions(home, new_host):
-    seed = nkeys.encode_seed(os.urandom(32), nkeys.PREFIX_BYTE_USER)
-    (home / "seed").write_bytes(seed)
-    rules = re.search(r"```\n(permissions.*?)```", (DOCS / "remote.md").read_text(), re.S)[1]
-    user = f"nkey: {nkeys.from_seed(seed).public_key.decode()}\n{rules}"
+    key = Key(nkeys.PREFIX_BYTE_USER)
+    (home / "seed").write_text(f"{key.seed}\n")
+    user = f"nkey: {key.public}\n{examples('remote.md')[0]}"
     host = new_host("far")
     host.write("s", PROMPT)
     with Nats(home / "nats", f"authorization {{ users: [{{ {user} }}] }}") as server:
@@ -248,3 +245,48 @@ def test_an_nkey_with_only_the_documented_permissions(home, new_host):
         other = forward_once(host, server.url, "--name", "build2", NATS_NKEY=str(home / "seed"))
     assert allowed.returncode == 0, allowed.stderr
     assert other.returncode == 2 and "permissions violation" in other.stderr.lower()
+
+
+def test_credentials_files_of_an_operator_decide_who_watches_and_who_acts(home, new_host):
+    def holding(name, text):
+        (home / name).write_bytes(text.encode())
+        return {"NATS_CREDS": str(home / name)}
+
+    operator, host, watcher = Operator(), new_host("far"), new_host("watcher")
+    own = holding("own", operator.credentials())
+    may_act = watcher.env | holding("admin", operator.credentials().replace("\n", "\r\n"))
+    may_watch = watcher.env | holding("guest", operator.credentials(pub={"deny": ["turnwatch.control.>"]}))
+    host.start_agent("s")
+    with Nats(home / "nats", operator.settings) as server:
+        for stranger in ({}, holding("foreign", Operator().credentials())):
+            refused = forward_once(host, server.url, **stranger)
+            assert refused.returncode == 2 and "Authorization Violation" in refused.stderr
+        forward(host, server.url, "--allow-control", env=own)
+        assert [session["title"] for session in objects("sessions", server.url, env=may_watch)] == ["billing"]
+        cancel = ("cancel", "s", "--yes", "--timeout", 60, "--source", server.url)
+        (receipt,) = objects(*cancel, env=may_watch, status=1)
+        assert receipt["outcome"] == "refused" and "permissions violation" in receipt["detail"].lower()
+        assert objects(*cancel, env=may_act)[0]["outcome"] == "confirmed"
+    assert host.count("s", "turn_ended") == 1
+    kept = b"".join(path.read_bytes() for path in watcher.home.rglob("*") if path.is_file())
+    assert not [line for line in (home / "admin").read_bytes().split() if len(line) > 50 and line in kept]
+
+
+def test_a_file_that_holds_no_credentials_is_named_and_not_quoted(home, new_host):
+    operator, host = Operator(), new_host("far")
+    whole, seed = operator.credentials(), Key(nkeys.PREFIX_BYTE_USER).seed
+    mistakes = [
+        ("NATS_CREDS", seed),  # meant for NATS_NKEY
+        ("NATS_CREDS", whole.partition("Keep")[0]),
+        ("NATS_CREDS", whole.partition("Keep")[2]),
+        ("NATS_CREDS", whole.replace("\nSU", "\nS!")),
+        ("NATS_NKEY", seed[:30]),
+        ("NATS_CA", seed),
+        ("NATS_CERT", seed),
+    ]
+    with Nats(home / "nats", operator.settings) as server:
+        for variable, text in mistakes:
+            (home / "file").write_text(text)
+            done = turnwatch("forward", server.url, "--once", env=host.env | {variable: str(home / "file")})
+            assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+            assert variable in done.stderr and seed[:30] not in done.stderr

@@ -4,8 +4,10 @@ import contextlib
 import importlib.util
 import logging
 import os
+import re
 import ssl
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,12 +16,15 @@ import msgspec
 from turnwatch.runtimes.api import Unreadable
 
 if TYPE_CHECKING:
-    from nats.aio.client import Client
+    from nats.aio.client import Client, RawCredentials
 
 EVENTS_STREAM, HOSTS_STREAM = "TURNWATCH", "TURNWATCH_HOSTS"
 EVENTS, HOSTS, CONTROL = "turnwatch.events.", "turnwatch.hosts.", "turnwatch.control."  # each, then the host
 LINK_HEADER, CURSOR_HEADER, SHIFT_HEADER = "Turnwatch-Link", "Turnwatch-Cursor", "Turnwatch-Shift"
 ANSWER_WITHIN = 5
+
+_NEEDS_EXTRA = "NATS needs the optional extra: pip install 'turnwatch[nats]'"
+_SEED, _TOKEN = rb"\bSU[A-D][A-Z2-7]{55}\b", rb"\beyJ[\w-]+\.[\w-]+\.[\w-]+"
 
 
 class Beat(msgspec.Struct):
@@ -32,7 +37,7 @@ class Beat(msgspec.Struct):
 class Broker:
     def __init__(self, url: str) -> None:
         if importlib.util.find_spec("nats") is None:
-            raise Unreadable("NATS needs the optional extra: pip install 'turnwatch[nats]'")
+            raise Unreadable(_NEEDS_EXTRA)
         try:
             self._parts = parts = urlsplit(url)
             port = parts.port or 4222
@@ -53,8 +58,8 @@ class Broker:
             "user": password and user,
             "password": password,
             "token": (not password and user) or variable("NATS_TOKEN"),
-            "user_credentials": _file("NATS_CREDS"),
-            "nkeys_seed": _file("NATS_NKEY"),
+            "user_credentials": _user_credentials(),
+            "nkeys_seed_str": _part_of("NATS_NKEY", "user's NKey seed", _SEED),
             "tls": _tls(),
         }
         return {name: value for name, value in found.items() if value}
@@ -111,16 +116,44 @@ def _said(error: Exception) -> str:
 
 def _file(variable: str) -> str | None:
     path = os.environ.get(variable)
-    if path and not os.access(path, os.R_OK):
+    if path and not (os.path.isfile(path) and os.access(path, os.R_OK)):
         raise ValueError(f"{variable} names no file that can be read")
     return path or None
+
+
+def _part_of(variable: str, what: str, shape: bytes) -> str | None:
+    """The client's own reader crashes on a file of the wrong shape, or never returns."""
+    if (path := _file(variable)) is None:
+        return None
+    if importlib.util.find_spec("nkeys") is None:
+        raise ValueError(_NEEDS_EXTRA)
+    if (found := re.search(shape, Path(path).read_bytes())) is None:
+        raise ValueError(f"{variable} names a file that holds no {what}")
+    return found[0].decode()
+
+
+def _user_credentials() -> "RawCredentials | None":
+    from nats.aio.client import RawCredentials
+
+    if (token := _part_of("NATS_CREDS", "user's JWT", _TOKEN)) is None:
+        return None
+    seed = _part_of("NATS_CREDS", "user's NKey seed", _SEED)
+    return RawCredentials(f"BEGIN NATS USER JWT\n{token}\nBEGIN USER NKEY SEED\n{seed}\n")
 
 
 def _tls() -> ssl.SSLContext | None:
     authority, certificate = _file("NATS_CA"), _file("NATS_CERT")
     if not (authority or certificate):
         return None
-    context = ssl.create_default_context(cafile=authority)
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except ssl.SSLError as error:
+        raise ValueError("NATS_CA names a file that holds no certificate in PEM") from error
     if certificate:
-        context.load_cert_chain(certificate, _file("NATS_KEY"), password="")  # never prompt for one
+        try:
+            context.load_cert_chain(certificate, _file("NATS_KEY"), password="")  # never prompt for one
+        except ssl.SSLError as error:
+            raise ValueError(
+                "NATS_CERT and NATS_KEY are no certificate and its unencrypted key, in PEM"
+            ) from error
     return context
