@@ -1,5 +1,6 @@
 """Actions over HTTP. A server says yes even to a session that it does not run, so each checks that first."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote
@@ -53,19 +54,13 @@ def _steer(server: Server, order: Order, session: Session) -> None:
 
 
 def _compact(server: Server, order: Order, session: Session) -> None:
-    import httpx2
-
     latest = _latest(server, session)
     if not (model := _settings(latest).get("model")):
         raise Refused("there is nothing to compact yet")
     if session.turn and any(part.get("type") == "compaction" for part in latest[-1].parts):
         raise Refused("a compaction is already waiting for the current step to end")
-    try:
+    with contextlib.suppress(TimeoutError):  # it answers when done, and goes on without us
         server.post(session_path(session.id, "summarize"), session.cwd, model, timeout=1)
-    except OSError as error:
-        # It answers when done, and goes on without us.
-        if not isinstance(error.__cause__, httpx2.ReadTimeout):
-            raise
 
 
 def _latest(server: Server, session: Session) -> list[Message]:
