@@ -81,11 +81,18 @@ def _phrase(text: str) -> re.Pattern[str]:
     return re.compile(r"(?<![^\W_])" + r"[\W_]+".join(_words(text)), re.IGNORECASE)
 
 
-def _value_condition(field: str, value: str) -> Condition:
-    if field == "text" and _words(value):
+def _words_condition(terms: Sequence[Term]) -> Condition:
+    """One search of the index for all of them: it combines lists of matches far faster than SQL does."""
+    wanted: list[str] = []
+    unwanted: list[str] = []
+    for term in terms:
         # A phrase whose last word may be unfinished, so that results show while it is being typed.
-        words = '"{}" *'.format(storable(value).replace('"', '""'))
-        return "errors.id IN (SELECT rowid FROM error_words WHERE error_words MATCH ?)", [words]
+        (unwanted if term.negated else wanted).append('"{}" *'.format(storable(term.values[0]).replace('"', '""')))
+    search = " NOT ".join([f"({' AND '.join(wanted)})", *unwanted]) if wanted else " OR ".join(unwanted)
+    return f"errors.id {'IN' if wanted else 'NOT IN'} (SELECT rowid FROM error_words(?))", [search]
+
+
+def _value_condition(field: str, value: str) -> Condition:
     if field in ("text", "grep"):
         return r"message LIKE ? ESCAPE '\'", [f"%{_like(value)}%"]
     if field == "code" and (codes := known_codes(value)):
@@ -119,7 +126,7 @@ class ErrorSearch:
         self._history = history
         worded = [term for term in query.terms if term.field == "text" and _words(term.values[0])]
         self._phrases = [(_phrase(term.values[0]), term.negated) for term in worded]
-        self._indexed = [_term_condition(term) for term in worded]
+        self._indexed = [_words_condition(worded)] if worded else []
         parts = [_term_condition(term) for term in query.terms if term not in worded]
         if query.since is not None:
             parts.append(("time >= ?", [query.since]))
