@@ -69,6 +69,22 @@ def test_every_way_out_leaves_the_terminal_sane_and_no_child(start, how, status)
     assert all(map(is_gone, family))
 
 
+def test_a_continue_signal_such_as_a_hang_up_brings_does_not_take_the_terminal_twice(start):
+    check = 'echo "status $? $(test "$before" = "$(stty -g)" && echo sane)"; sleep 600'
+    pane = start(f"before=$(stty -g); {APP}; {check}")
+    pane.wait_for("turnwatch doctor")
+    (app,) = psutil.Process(pane.pid).children()
+    try:
+        app.send_signal(signal.SIGCONT)
+        pane.press("e")
+        pane.wait_for("Error history")
+        app.terminate()
+        pane.wait_for("status 143 sane")
+    finally:
+        if not is_gone(app):
+            app.kill()
+
+
 def test_it_ends_when_its_terminal_goes_away_even_with_no_signal(start):
     pane = start(f"trap '' HUP; exec {APP} demo --sessions 2")
     pane.wait_for("! stuck")

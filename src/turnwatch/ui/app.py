@@ -21,7 +21,7 @@ from turnwatch.ui.keyed import KeyedScreen
 from turnwatch.ui.keys import Keymap
 from turnwatch.ui.lines import Line
 from turnwatch.ui.main import MainScreen
-from turnwatch.ui.terminal import holding_terminal
+from turnwatch.ui.terminal import Driver, holding_terminal
 from turnwatch.ui.themes import Palette, theme_files
 
 FRAME = 0.025  # the least time between two snapshots on screen
@@ -39,7 +39,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
         plain = bool(os.environ.get("NO_COLOR"))
         if not plain:
             os.environ.pop("NO_COLOR", None)  # empty means unset, but not to Textual
-        super().__init__(ansi_color=plain or None)
+        super().__init__(driver_class=Driver, ansi_color=plain or None)
         self.monitor = monitor
         self.keys = Keymap(monitor.config.keys)
         if theme is None and monitor.config.theme not in theme_files():

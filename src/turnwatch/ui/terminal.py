@@ -6,7 +6,16 @@ import sys
 from collections.abc import Callable, Iterator
 from io import BufferedWriter, FileIO, TextIOWrapper
 
+from textual.drivers.linux_driver import LinuxDriver
+
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Driver(LinuxDriver):
+    def _sigcont_application(self, *arguments: object) -> None:
+        """A hang-up sends this signal too. Starting twice would leave a thread that spins and bars the exit."""
+        if self._must_signal_resume or self._key_thread is None:
+            super()._sigcont_application(*arguments)
 
 
 class _Output(TextIOWrapper):
