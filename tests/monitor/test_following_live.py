@@ -126,6 +126,14 @@ def test_a_waiting_sub_agent_holds_its_parent_up():
     assert (parent.state, parent.waits_with.id, parent.findings) == ("waiting", "kid", [])
 
 
+def test_lines_with_no_time_are_not_as_old_as_their_header():
+    began = time.time()
+    spool("one", header(time=began - 600, **alive()), line("prompt", text="go"))
+    session = read().root
+    assert (session.state, session.findings) == ("working", [])
+    assert session.updated > began - 300
+
+
 def test_nothing_is_read_again_on_a_second_start(monkeypatch):
     spool("one", header(), failed_turn(1))
     read()

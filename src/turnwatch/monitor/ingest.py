@@ -169,7 +169,9 @@ class Ingest:
                 if 0.0 < event.time < LATEST_TIME:
                     if not last_time and self._timeless:
                         self._apply_timeless(event.time)
-                    last_time, last_arrival = event.time, arrival
+                    # A process may have announced itself long before the lines with no time that follow.
+                    if last_time or not (isinstance(event, SessionInfo) and event.agent):
+                        last_time, last_arrival = event.time, arrival
                 elif last_time:
                     # The time of the record before it, plus however much later it arrived.
                     force_setattr(event, "time", last_time + max(arrival - last_arrival, 0))
