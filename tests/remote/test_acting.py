@@ -1,11 +1,12 @@
 """Actions that travel to another host."""
 
 import json
+import os
 import subprocess
 
 import psutil
 
-from tests.support.commands import objects
+from tests.support.commands import TURNWATCH, objects
 from tests.support.hosts import shown, watching
 from tests.support.waiting import wait_for
 from turnwatch.core.actions import order_for
@@ -31,6 +32,20 @@ def test_the_monitor_that_holds_the_link_and_any_other_can_act(far):
         assert (stale.outcome, far.count("s", "turn_ended")) == ("refused", 1)
         assert act(monitor, order_for("terminate", second)).outcome == "confirmed"
         shown(monitor, "s", state="ended", can=())
+
+
+def test_the_question_names_the_host(far):
+    far.start_agent("s")
+    host = wait_for(lambda: [s["host"] for s in objects("sessions", "--json", "--via", far.via) if s["can"]])[
+        0
+    ]
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as stdin:
+        keys.write(b"n\n")
+        command = [*TURNWATCH, "cancel", "s", "--via", far.via]
+        asked = subprocess.run(command, stdin=stdin, capture_output=True, text=True)
+    assert f"(native@{host} s)" in asked.stderr
+    assert "the operator said no" in asked.stdout
 
 
 def test_a_read_only_host_offers_nothing_and_says_why(far):

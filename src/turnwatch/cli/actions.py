@@ -134,7 +134,7 @@ def _ask_and_act(
         possible.append(order)
         evidence = next((finding.evidence for finding in session.findings), session.activity)
         question.append(
-            f"{order.action} {one_line(session.name, 40)} ({session.key.runtime} {session.id}): {evidence}"
+            f"{order.action} {one_line(session.name, 40)} ({session.key.runtime_at_host} {session.id}): {evidence}"
         )
         question += (f"  {line}" for line in consequences(order, session, control))
         if dry_run:

@@ -62,8 +62,7 @@ def _checks(monitor: "Monitor") -> "Iterator[tuple[str, Check]]":
             presence = monitor.presence(session.key)
             routes = ", ".join(presence.controls) or "watch only"
             hint = f" ({presence.hint})" if presence.hint and len(presence.controls) < 5 else ""
-            host = f"@{session.key.host}" if session.key.host else ""
             yield (
                 "sessions",
-                Check(bool(presence.controls), f"{session.key.runtime}{host} {session.id}: {routes}{hint}"),
+                Check(bool(presence.controls), f"{session.key.runtime_at_host} {session.id}: {routes}{hint}"),
             )

@@ -106,5 +106,5 @@ def _row(error: "StoredError") -> Sequence[str]:
         + (f" ({error.native_code})" if error.code == "unknown" and error.native_code else "")
     )
     message = f"{error.tool}: {error.message}" if error.tool else error.message
-    runtime = error.runtime + (f"@{error.host}" if error.host else "")
+    runtime = error.session_key.runtime_at_host
     return local_time(error.time), error.session[:18], runtime, code + " fatal" * error.fatal, message

@@ -83,7 +83,7 @@ def _row(session: "Session", ids: Sequence[str], whole_id: bool) -> Sequence[str
         state,
         session.id if whole_id else _short_id(session.id, ids),
         ("└ " if session.parent else "") + one_line(session.name, 32),
-        session.key.runtime + (f"@{session.key.host}" if session.key.host else ""),
+        session.key.runtime_at_host,
         age(time.time() - session.since) if session.since else "",
         "" if used is None else f"{used / limit:.0%}" if limit else tokens(used),
         str(session.counts.errors or ""),

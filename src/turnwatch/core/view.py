@@ -24,6 +24,10 @@ class SessionKey(NamedTuple):
     runtime: str
     id: str
 
+    @property
+    def runtime_at_host(self) -> str:
+        return f"{self.runtime}@{self.host}" if self.host else self.runtime
+
 
 class Turn(msgspec.Struct, gc=False, omit_defaults=True):
     number: int

@@ -87,7 +87,9 @@ def _words_condition(terms: Sequence[Term]) -> Condition:
     unwanted: list[str] = []
     for term in terms:
         # A phrase whose last word may be unfinished, so that results show while it is being typed.
-        (unwanted if term.negated else wanted).append('"{}" *'.format(storable(term.values[0]).replace('"', '""')))
+        (unwanted if term.negated else wanted).append(
+            '"{}" *'.format(storable(term.values[0]).replace('"', '""'))
+        )
     search = " NOT ".join([f"({' AND '.join(wanted)})", *unwanted]) if wanted else " OR ".join(unwanted)
     return f"errors.id {'IN' if wanted else 'NOT IN'} (SELECT rowid FROM error_words(?))", [search]
 

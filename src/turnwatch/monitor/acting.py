@@ -25,6 +25,7 @@ from turnwatch.runtimes.api import Control, Presence, Refused
 from turnwatch.runtimes.native.decode import VERSION, Header
 
 ASK_AGAIN_AFTER = 0.3  # some signs, such as a process ending, come with no event
+PROVISIONAL = "turnwatch stopped before the outcome was known"
 _CLOSED: tuple[Outcome, str] = ("unconfirmed", "turnwatch was closed before the outcome was known")
 
 
@@ -84,7 +85,7 @@ def _send_and_confirm(monitor: Monitor, order: Order, before: Session, control: 
         return Receipt(order.action, order.key, outcome, mask(detail), control.via, sent, order.text)
 
     # Kept first, so that history has it even if turnwatch dies while waiting.
-    provisional = receipt("unconfirmed", "turnwatch stopped before the outcome was known")
+    provisional = receipt("unconfirmed", PROVISIONAL)
     row = monitor.write(lambda history: save_receipt(history, provisional))
     try:
         try:

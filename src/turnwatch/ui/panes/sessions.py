@@ -16,10 +16,6 @@ from turnwatch.ui.wording import folder_name
 FRAME_LINES = 5  # the border and the summary
 
 
-def _runtime(session: Session) -> str:
-    return f"{session.key.runtime}@{session.key.host}" if session.key.host else session.key.runtime
-
-
 class SessionsPane(RowList[Session]):
     title = "Sessions"
 
@@ -38,7 +34,7 @@ class SessionsPane(RowList[Session]):
         for session in rows:
             depths[session.key] = depths.get(session.parent_key, -1) + 1
         self._name_width = max((len(s.name) + 2 * depths[s.key] for s in rows), default=0)
-        self._runtime_width = max((len(_runtime(session)) for session in rows), default=0)
+        self._runtime_width = max((len(session.key.runtime_at_host) for session in rows), default=0)
         self._project_width = max((len(folder_name(session.cwd)) for session in rows), default=0)
         super().show(rows)
 
@@ -69,7 +65,7 @@ class SessionsPane(RowList[Session]):
             (cell(name, min(self._name_width, max(width // 5, 16))) + "  ", quiet or "bold" * (not depth)),
         ]
         if width >= 96:
-            left.append((cell(_runtime(row), min(self._runtime_width, 22)) + "  ", "muted"))
+            left.append((cell(row.key.runtime_at_host, min(self._runtime_width, 22)) + "  ", "muted"))
         if width >= 130 and self._project_width:
             left.append((cell(folder_name(row.cwd), min(self._project_width, 18)) + "  ", "muted"))
         if row.findings and not finding:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from turnwatch.core.actions import Receipt
 from turnwatch.core.text import age
 from turnwatch.core.view import SteerNote
+from turnwatch.monitor.acting import PROVISIONAL
 from turnwatch.ui.lines import Line
 from turnwatch.ui.looks import outcome, receipt_line
 from turnwatch.ui.panes.base import StoryPane
@@ -26,7 +27,7 @@ class SteeringPane(StoryPane[Sent]):
     def tell(self, story: Story, in_flight: bool) -> None:
         self.story = story
         # History holds a provisional receipt while an action is under way.
-        receipts = [r for r in story.receipts if not (in_flight and r.detail.startswith("turnwatch stopped"))]
+        receipts = [r for r in story.receipts if not (in_flight and r.detail == PROVISIONAL)]
         rows: list[Sent] = [*receipts, *story.session.steers]
         self.show(sorted(rows, key=_time))
 
