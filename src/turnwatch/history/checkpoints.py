@@ -9,8 +9,8 @@ import threading
 
 from turnwatch.history.store import History
 
-COMMITS_BETWEEN = 40
-MOST_PAGES = 4000  # past this, the writer does it after all
+COMMITS_BETWEEN = 25
+MOST_PAGES = 8000  # past this, the writer does it after all
 MOST_ROUNDS = 5
 
 

@@ -115,7 +115,6 @@ class History:
         deadline = time.monotonic() + BUSY_TIMEOUT
         while True:
             try:
-                self.db.execute("PRAGMA page_size = 16384")  # runs of events are large
                 self.db.execute("PRAGMA journal_mode = WAL")
                 return
             except sqlite3.OperationalError as error:

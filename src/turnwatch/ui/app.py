@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import subprocess
@@ -177,6 +178,7 @@ def run_app(monitor: Monitor, theme: str | None = None) -> bool:
     """True if the user asked for the demo. Raises BadConfig, and SystemExit after a signal or a crash."""
     app = Turnwatch(monitor, theme)
     sys.setswitchinterval(0.001)  # or a key waits for the engine's thread at every step
+    gc.set_threshold(1000, 5, 10)  # painting leaves cycles, and collecting many at once freezes the screen
 
     def end(number: int) -> None:
         if app.pager:
