@@ -101,7 +101,7 @@ def idle(scratch):
     with Terminal(TURNWATCH, home) as app:
         app.seconds_until("agent-9", app.launched)
         app.drain(15)
-        before, seconds = sum(app.process.cpu_times()[:4]), 120  # long enough for a scan of all the files
+        before, seconds = sum(app.process.cpu_times()[:4]), 300  # long enough for a scan of all the files
         app.drain(seconds)
         share = (sum(app.process.cpu_times()[:4]) - before) / seconds
     row("Idle, 50 open sessions and 10,000 old ones", f"{share:.2%} of a core", "1%", share <= 0.01)

@@ -24,16 +24,24 @@ class ProcessId(NamedTuple):
         os.kill(self.pid, number)
 
 
+def _read_proc(pid: int, name: str) -> bytes:
+    """Empty if the process is gone or hidden. Without a file object, since this runs all day."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 1024)
+        finally:
+            os.close(descriptor)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
 def identify(pid: int) -> ProcessId | None:
     """The running process with this pid, if there is one."""
     if not 0 < pid < 1 << 31:
         return None
     if sys.platform == "linux":
-        try:
-            with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-                fields = file.read(1024).rpartition(b") ")[2].split()
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
-            return None
+        fields = _read_proc(pid, "stat").rpartition(b") ")[2].split(None, 20)
         return ProcessId(pid, fields[19].decode()) if len(fields) > 19 and fields[0] not in b"ZX" else None
     import psutil
 
@@ -98,11 +106,9 @@ def _names() -> dict[int, str]:
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         name, seen = _known_names.get(pid, ("", 0))
         if seen < _SETTLED or (pid + _scans) % _SETTLED == 0:
-            try:
-                with open(f"/proc/{pid}/comm", "rb", buffering=0) as file:
-                    name = os.fsdecode(file.read(64).rstrip(b"\n"))
-            except (FileNotFoundError, ProcessLookupError, PermissionError):
+            if not (told := _read_proc(pid, "comm")):
                 continue
+            name = os.fsdecode(told.rstrip(b"\n"))
         names[pid] = (name, seen + 1)
     _known_names = names
     return {pid: name for pid, (name, _) in names.items()}

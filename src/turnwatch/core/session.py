@@ -105,7 +105,7 @@ class Session(msgspec.Struct, kw_only=True):
 
     @property
     def stuck(self) -> bool:
-        return any(not finding.snoozed for finding in self.findings)
+        return bool(self.findings) and any(not finding.snoozed for finding in self.findings)
 
     @property
     def needs_person(self) -> bool:

@@ -1,13 +1,13 @@
 """The sessions that are live or recent: their stored views, what the runtimes say of them, and their findings."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnwatch.config import Config
 from turnwatch.core.actions import ACTIONS, objection
-from turnwatch.core.events import Action
 from turnwatch.core.findings import Clock, diagnose
 from turnwatch.core.merge import merge
 from turnwatch.core.session import BUSY, RECENT, Finding, Session, Sighting
@@ -16,12 +16,18 @@ from turnwatch.core.view import SessionKey
 from turnwatch.history import operator
 from turnwatch.history import sessions as stored
 from turnwatch.history.store import History
-from turnwatch.monitor.presences import joined
-from turnwatch.runtimes import registry
+from turnwatch.monitor.presences import NOWHERE, Presences
 from turnwatch.runtimes.api import Presence
 
-NOWHERE = Presence()
 DEEPEST = 32  # sub-agents of sub-agents; it also ends a cycle of parents
+
+
+class _Family(Struct, gc=False):
+    members: list[Session]  # a session, then its sub-agents
+    order: tuple[int, float, SessionKey]
+
+
+_ORDER = attrgetter("order")
 
 
 class Board:
@@ -39,14 +45,13 @@ class Board:
         self._sightings: dict[SessionKey, list[Sighting]] = {}
         self._merged: dict[SessionKey, Session] = {}
         self._stale: set[SessionKey] = set()
-        # Between ticks, a session without sub-agents is diagnosed again only if it or its controls change.
-        self._diagnosed: dict[SessionKey, tuple[Session, tuple[Action, ...], list[Session]]] = {}
+        # Between ticks, a session without sub-agents is diagnosed again only if it or its presence changes.
+        self._diagnosed: dict[SessionKey, tuple[Session, Presence, _Family]] = {}
         self._marks: dict[tuple[SessionKey, str], operator.Mark] = {}
         self.revision = 0
         self._first_look = 0.0
         self.pinned: set[SessionKey] = set()  # kept however old
-        self.presence: dict[SessionKey, Presence] = {}
-        self.troubles: dict[str, str] = {}
+        self.presences = Presences()
 
     def sibling(self) -> "Board":
         """An empty board with the same settings."""
@@ -74,7 +79,7 @@ class Board:
         ignored = self._config.sources.ignore if self._scope is None else ()
         wanted = [key for key in keys if key.runtime not in ignored]
         for key, sightings in stored.sightings(self._history, self._scope, wanted).items():
-            if sightings or key in self.presence:
+            if sightings or key in self.presences.known:
                 self._sightings[key] = sightings
                 self._stale.add(key)
             else:
@@ -122,8 +127,10 @@ class Board:
     def _merge(self, now: float) -> None:
         while self._stale:
             key = self._stale.pop()
-            sightings = [replace(s, linked=self._is_linked(s.source)) for s in self._sightings[key]]
-            status = self.presence.get(key, NOWHERE).status
+            sightings = [
+                Sighting(s.id, s.source, s.view, self._is_linked(s.source)) for s in self._sightings[key]
+            ]
+            status = self.presences.of(key).status
             for sighting in sightings:
                 if self._is_behind(sighting.source):
                     status = replace(status, unreachable=True)
@@ -131,22 +138,22 @@ class Board:
             if (parent := session.parent_key) and parent not in self._sightings:
                 self.load([parent])
 
-    def probe(self, now: float, adopt: bool = True) -> set[str]:
+    def probe(self, now: float, changed: Iterable[SessionKey] | None = None, adopt: bool = True) -> set[str]:
         """Asks the runtimes. Returns the sources of sessions that have just gone, which may hold last words."""
         self._merge(now)
-        before, self.presence = self.presence, self._ask(list(self._merged.values()))
-        strangers = [
-            key for key, found in self.presence.items() if key not in self._sightings and found.status.alive
-        ]
+        presences = self.presences
+        before = presences.known
+        few = None if changed is None else [self._merged[key] for key in changed]
+        touched = presences.ask(list(self._merged.values()), few)
+        strangers = [key for key in touched if key not in self._sightings and presences.of(key).status.alive]
         if adopt and self._scope is None and strangers:
             self.load(strangers)
             self._merge(now)
-            self.presence |= self._ask(
-                [self._merged[k] for k in strangers if k in self._merged], only_these=True
-            )
+            if few := [self._merged[key] for key in strangers if key in self._merged]:
+                touched |= presences.ask(list(self._merged.values()), few)
         gone = set()
-        for key, sightings in list(self._sightings.items()):
-            status = self.presence.get(key, NOWHERE).status
+        for key in touched.intersection(self._sightings):
+            status, sightings = presences.of(key).status, self._sightings[key]
             if not sightings and not status.alive:
                 self._drop(key)
             elif status != before.get(key, NOWHERE).status:
@@ -154,27 +161,6 @@ class Board:
                 if status.alive is False or status.state == "idle":
                     gone |= {sighting.source for sighting in sightings}
         return gone
-
-    def probe_relayed(self, keys: Sequence[SessionKey]) -> None:
-        """What a host says of one session has no bearing on another, so a fleet need not be probed whole."""
-        found = self._ask([self._merged[key] for key in keys], only_these=True)
-        self._stale.update(key for key in keys if found.get(key) != self.presence.get(key))
-        self.presence = self.presence | {key: found.get(key, NOWHERE) for key in keys}
-
-    def _ask(self, sessions: Sequence[Session], only_these: bool = False) -> dict[SessionKey, Presence]:
-        found: dict[SessionKey, Presence] = {}
-        for runtime in registry.runtimes():
-            try:
-                for key, presence in runtime.probe(sessions).items():
-                    found[key] = joined(found[key], presence) if key in found else presence
-            except Exception as error:  # its sessions get no controls, and the others are not harmed
-                logging.getLogger(__name__).debug("probing %s", runtime.name, exc_info=True)
-                self.troubles[runtime.name] = (
-                    f"its sessions cannot be checked: {type(error).__name__}: {error}"
-                )
-            else:
-                self.troubles.pop(runtime.name, None)
-        return {s.key: found[s.key] for s in sessions if s.key in found} if only_these else found
 
     def sessions(self, clock: Clock) -> list[Session]:
         """By need, each followed by its sub-agents."""
@@ -185,26 +171,26 @@ class Board:
             children.setdefault(parent if parent in self._merged else None, []).append(session)
         placed: set[SessionKey] = set()
 
-        def family(session: Session, depth: int) -> list[Session]:
+        def family(session: Session, depth: int) -> _Family:
             placed.add(session.key)
             if session.key not in children:
                 return self._alone(session, clock)
-            below = [s for s in children.get(session.key, ()) if s.key not in placed and depth < DEEPEST]
-            families = sorted((family(child, depth + 1) for child in below), key=_order)
-            head = self._complete(session, [members[0] for members in families], clock)
-            return [head, *(member for members in families for member in members)]
+            below = [s for s in children[session.key] if s.key not in placed and depth < DEEPEST]
+            families = sorted((family(child, depth + 1) for child in below), key=_ORDER)
+            head = self._complete(session, [each.members[0] for each in families], clock)
+            return _family([head, *(member for each in families for member in each.members)])
 
         families = [family(session, 0) for session in children.get(None, ())]
-        families += (
-            family(session, 0) for session in list(self._merged.values()) if session.key not in placed
-        )
-        return [member for members in sorted(families, key=_order) for member in members]
+        if len(placed) < len(self._merged):
+            families += (family(s, 0) for s in list(self._merged.values()) if s.key not in placed)
+        return [member for each in sorted(families, key=_ORDER) for member in each.members]
 
-    def _alone(self, merged: Session, clock: Clock) -> list[Session]:
-        controls = tuple(self.presence.get(merged.key, NOWHERE).controls)
+    def _alone(self, merged: Session, clock: Clock) -> _Family:
+        presence = self.presences.of(merged.key)
         known = self._diagnosed.get(merged.key)
-        if known is None or known[0] is not merged or known[1] != controls:
-            known = self._diagnosed[merged.key] = (merged, controls, [self._complete(merged, (), clock)])
+        if known is None or known[0] is not merged or known[1] is not presence:
+            known = (merged, presence, _family([self._complete(merged, (), clock)]))
+            self._diagnosed[merged.key] = known
         return known[2]
 
     def _complete(self, merged: Session, children: Sequence[Session], clock: Clock) -> Session:
@@ -217,7 +203,7 @@ class Board:
         findings = diagnose(session, children, clock, self._config.thresholds)
         if findings:
             session.findings = [self._with_snooze(session, finding, clock.now) for finding in findings]
-        controls = self.presence.get(session.key, NOWHERE).controls
+        controls = self.presences.of(session.key).controls
         if controls and not self._read_only:
             session.can = tuple(a for a in ACTIONS if a in controls and objection(a, session) is None)
         if session.turn_ended and not session.parent and session.last_turn != "cancelled":
@@ -246,13 +232,13 @@ class Board:
         return [found[key] for key in keys if key in found]
 
 
-def _order(family: Sequence[Session]) -> tuple[int, float, SessionKey]:
-    head = family[0]
+def _family(members: list[Session]) -> _Family:
+    head = members[0]
     need = head.need
-    if len(family) > 1:
-        need = min([need, *(member.need for member in family[1:] if member.state == "waiting")])
+    if len(members) > 1:
+        need = min([need, *(member.need for member in members[1:] if member.state == "waiting")])
     # By the turn's start, not the last event, so that busy rows do not keep changing places.
-    return need, -(head.turn_started or head.updated), head.key
+    return _Family(members, (need, -(head.turn_started or head.updated), head.key))
 
 
 def _turning_point(before: Session | None, after: Session) -> bool:

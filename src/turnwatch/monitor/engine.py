@@ -19,14 +19,16 @@ from turnwatch.history import operator
 from turnwatch.history.checkpoints import Checkpoints
 from turnwatch.history.sessions import Scope
 from turnwatch.history.store import History, is_busy
-from turnwatch.monitor.board import NOWHERE, Board
-from turnwatch.monitor.intake import LIVELY, Intake
+from turnwatch.monitor.board import Board
+from turnwatch.monitor.intake import Intake
 from turnwatch.monitor.problems import Problem, by_cause
 from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import Presence
 
 TICK = 2.0
 QUIET_TICK = 5.0  # when nothing has been written for a while
+LIVELY = 1.0  # files that changed this lately are polled between the reports of the watch
+PACED_LIVELY = 10.0  # with few looks, each can poll more
 POLL_LIVELY = 0.015
 POLL_UNWATCHED = 0.25
 LIVE_SLICE = 0.025
@@ -190,7 +192,7 @@ class Monitor:
             if intake.woken.wait(min(left, POLL_LIVELY) if lively else left):
                 return
             with self._lock:
-                if lively and intake.poll_lively():
+                if lively and intake.poll_lively(LIVELY):
                     return
 
     def _turn_of_the_loop(self, tick: bool) -> bool:
@@ -204,8 +206,7 @@ class Monitor:
             self._board.load_marks(time.time())
         elif intake.unwatched:
             intake.poll_hot()
-        if not self.pace:
-            intake.poll_lively()
+        intake.poll_lively(PACED_LIVELY if self.pace else LIVELY)
         self._pass(ask=tick)
         intake.keep_watching(tick)
         self._checkpoints.keep_up(self._board.revision)
@@ -222,11 +223,9 @@ class Monitor:
             ask, self._links = True, links
             board.refresh_all(time.time())
         turning = board.load_changes(time.time())
-        if turning and not ask and all(key.host for key in turning):
-            board.probe_relayed(turning)
-        elif turning or ask:
+        if turning or ask:
             # An agent's last words must be read before it is said to have left a turn open.
-            intake.poll(board.probe(time.time()))
+            intake.poll(board.probe(time.time(), None if ask else turning))
             if intake.reading and not intake.backlog.behind:
                 intake.read(LIVE_SLICE, live=True)
                 board.load_changes(time.time())
@@ -239,7 +238,10 @@ class Monitor:
         )
 
     def problems(self) -> list[Problem]:
-        found = [*self.intake.problems(), *(Problem(*trouble) for trouble in self._board.troubles.items())]
+        found = [
+            *self.intake.problems(),
+            *(Problem(*trouble) for trouble in self._board.presences.troubles.items()),
+        ]
         found = list(by_cause(found))
         return [Problem("history", self.history.warning), *found] if self.history.warning else found
 
@@ -312,7 +314,7 @@ class Monitor:
             return True
 
     def presence(self, key: SessionKey) -> Presence:
-        return self._board.presence.get(key, NOWHERE)
+        return self._board.presences.of(key)
 
     def wait_for_change(self, version: int, timeout: float) -> Snapshot:
         with self._published:

@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from turnwatch.channels.watch import Watch
 
 HOT = 900.0  # sources that changed this lately are polled on every tick
-LIVELY = 1.0  # and those that changed this lately, between the reports of the watch
-RESCAN_EVERY = 120.0
+RESCAN_EVERY = 300.0
 RESCAN_UNWATCHED_EVERY = 5.0
 CONNECT_WITHIN = 20.0
 NOTES = "notes"  # the folder for what only an action's sender learned
@@ -177,9 +176,9 @@ class Intake:
     def changed_within(self, seconds: float) -> bool:
         return time.monotonic() - self._last_change < seconds
 
-    def poll_lively(self) -> bool:
+    def poll_lively(self, within: float) -> bool:
         """True if there is now something to read."""
-        since = time.monotonic() - LIVELY
+        since = time.monotonic() - within
         self._lively = {tracked: changed for tracked, changed in self._lively.items() if changed > since}
         for tracked in list(self._lively):
             if not tracked.pause and tracked.name not in self.finder.feeds:  # a stream wakes us itself

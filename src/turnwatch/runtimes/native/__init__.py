@@ -13,6 +13,7 @@ from turnwatch.runtimes.native.decode import PROTOCOL
 class Native(Runtime):
     name = "native"
     formats = (PROTOCOL,)
+    probes_each_alone = True
 
     def discover(self) -> Iterable[Source]:
         return [Folder(spool_folder(), "*.jsonl")]

@@ -19,6 +19,7 @@ SCHEMES = (*COMMAND_SCHEMES, *BROKER_SCHEMES)
 class Remote(Runtime):
     name = "remote"
     formats = (RELAYED,)
+    probes_each_alone = True
     _routes: "Routes | None" = None
 
     def open_url(self, url: str) -> Iterable[Source]:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple
 
 from turnwatch.core.actions import ACTIONS, Order, Receipt
 from turnwatch.core.events import Standing
@@ -19,41 +18,21 @@ UNREACHABLE = Presence(Status(unreachable=True), hint="its host is not connected
 ENDED = Presence(Status(alive=False))
 LONG_QUIET = Presence()
 
-
 Epochs = Mapping[str, Mapping[str, str] | None]  # by source, then by host
-
-
-class _Answer(NamedTuple):
-    session: Session
-    standing: Standing | None
-    presence: Presence
 
 
 class Routes:
     def __init__(self) -> None:
         self._routes: dict[str, Route] = {}
-        # A fleet is probed whenever any turn in it starts or ends, and little has changed in between.
-        self._epochs: Epochs = {}
-        self._answers: dict[SessionKey, _Answer] = {}
 
     def add(self, route: Route) -> None:
         self._routes[route.name] = route
-        self._answers = {}
 
     def probe(self, sessions: Sequence[Session]) -> dict[SessionKey, Presence]:
         epochs = {name: route.epochs() for name, route in list(self._routes.items())}
-        before = self._answers if epochs == self._epochs else {}
-        answers = {}
-        for session in sessions:
-            answer = before.get(session.key)
-            if answer is None or answer.session is not session:
-                answer = self._answer(session, epochs, answer)
-            if answer:
-                answers[session.key] = answer
-        self._answers, self._epochs = answers, epochs
-        return {key: answer.presence for key, answer in answers.items()}
+        return {session.key: found for session in sessions if (found := self._presence_of(session, epochs))}
 
-    def _answer(self, session: Session, epochs: Epochs, before: _Answer | None) -> _Answer | None:
+    def _presence_of(self, session: Session, epochs: Epochs) -> Presence | None:
         """None if no link has told of it: a file can name a host too."""
         otherwise = None
         for sighting in session.sightings:
@@ -66,14 +45,12 @@ class Routes:
             route, standing = self._routes[sighting.source], sighting.view.standing
             epoch = hosts.get(session.key.host)
             if standing and standing.epoch == epoch:
-                if before and before.standing == standing:
-                    return _Answer(session, standing, before.presence)
-                return _Answer(session, standing, _presence(route, session.key.host, standing))
+                return _presence(route, session.key.host, standing)
             if epoch and time.time() - session.updated > RECENT:
                 otherwise = LONG_QUIET  # a host tells only of sessions that are live or recent
             elif route.hosts_leave and sighting is session.sightings[0] and _had_ended(session, standing):
                 otherwise = ENDED
-        return _Answer(session, None, otherwise) if otherwise else None
+        return otherwise
 
 
 def _had_ended(session: Session, last: Standing | None) -> bool:
