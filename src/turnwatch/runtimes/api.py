@@ -1,7 +1,7 @@
 """The seam between the engine and a runtime. docs/adding-a-runtime.md walks through it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
@@ -41,7 +41,7 @@ class Decoder(msgspec.Struct):
     @property
     def fallback_id(self) -> str:
         """A session id for formats that carry none."""
-        return PurePath(self.source).name.removesuffix(".zst").removesuffix(".jsonl")
+        return self.source.rpartition("/")[2].removesuffix(".zst").removesuffix(".jsonl")
 
 
 class Format(msgspec.Struct, frozen=True):

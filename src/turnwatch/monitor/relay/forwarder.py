@@ -26,7 +26,7 @@ from turnwatch.runtimes.remote.broker import Beat, Broker
 
 DAY = 24 * 3600
 LONGEST_PAUSE = 5.0
-PACE = 0.2  # a busy host sends five messages a second, and not one for each event
+PACE = 0.25  # a busy host sends four messages a second, and not one for each event
 STREAMS = (
     StreamConfig(names.EVENTS_STREAM, subjects=[names.EVENTS + ">"], max_age=30 * DAY),
     StreamConfig(names.HOSTS_STREAM, subjects=[names.HOSTS + ">"], max_age=DAY, max_msgs_per_subject=1),

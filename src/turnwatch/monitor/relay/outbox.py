@@ -6,15 +6,18 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
 from turnwatch.core.secrets import mask_bytes
-from turnwatch.core.session import Sighting
+from turnwatch.core.session import Session, Sighting
+from turnwatch.core.view import SessionKey
 from turnwatch.history import relaying
 from turnwatch.history.store import is_busy
 from turnwatch.monitor.engine import Monitor
 from turnwatch.monitor.relay.lines import lines_of, standings_of, vitals_of
+from turnwatch.runtimes.api import Presence
 
 PAGE = 200  # rows read at once
 PIECE = 16  # events that stay together; with the packet's size this keeps below NATS's usual limit of 1 MiB
@@ -44,6 +47,12 @@ class Packet(NamedTuple):
     cursor: str  # from which to go on, once these lines are safe
 
 
+class _Told(Struct):
+    session: Session
+    presence: Presence
+    standings: dict[str, tuple[Sighting, ev.Standing]]  # by source
+
+
 class Outbox:
     """One for each connection."""
 
@@ -52,7 +61,7 @@ class Outbox:
         self._monitor, self._barred = monitor, barred
         self._cursor = Cursor.parse(cursor)
         self._vitals: dict[int, ev.Vitals] = {}  # told since the views were last looked through
-        self._standings: dict[object, tuple[Sighting, ev.Standing]] = {}
+        self._standings: dict[SessionKey, _Told] = {}
         self._looked_through = 0.0
         self._retold = time.monotonic()
 
@@ -137,13 +146,22 @@ class Outbox:
             self._retold = time.monotonic()
         before, self._standings = self._standings, {}
         for session in monitor.snapshot.sessions:
-            if not session.key.host:
-                for now in standings_of(session, monitor.presence(session.key), self.epoch, self._barred):
-                    name = (session.key, now[0].source)
-                    self._standings[name] = now
-                    told = before.pop(name, None)
-                    if everything or told is None or told[1] != now[1]:
-                        yield now
-        for sighting, standing in before.values():  # no session that lives leaves the snapshot
-            alive = None if standing.alive is None else False
-            yield sighting, ev.Standing(epoch=self.epoch, alive=alive, linked=standing.linked)
+            if session.key.host:
+                continue
+            presence, told = monitor.presence(session.key), before.pop(session.key, None)
+            if told and told.session is session and told.presence is presence and not everything:
+                self._standings[session.key] = told
+                continue
+            now = {pair[0].source: pair for pair in standings_of(session, presence, self.epoch, self._barred)}
+            self._standings[session.key] = _Told(session, presence, now)
+            earlier = told.standings if told else {}
+            for source, pair in now.items():
+                if everything or source not in earlier or earlier[source][1] != pair[1]:
+                    yield pair
+            yield from (self._gone(*pair) for source, pair in earlier.items() if source not in now)
+        for told in before.values():  # no session that lives leaves the snapshot
+            yield from (self._gone(*pair) for pair in told.standings.values())
+
+    def _gone(self, sighting: Sighting, last: ev.Standing) -> tuple[Sighting, ev.Standing]:
+        alive = None if last.alive is None else False
+        return sighting, ev.Standing(epoch=self.epoch, alive=alive, linked=last.linked)

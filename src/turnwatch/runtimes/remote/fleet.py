@@ -47,15 +47,16 @@ class FleetRoute(Route):
                 await reader.open()
             except NotFoundError:
                 raise ConnectionError("no host has forwarded to it yet; see `turnwatch forward`") from None
-            clock, checked = wire.SteadyClock(), time.monotonic()
+            clock, checked, reported = wire.SteadyClock(), time.monotonic(), 0.0
             while not feed.stopping.is_set():
                 await reader.read(_GLANCE)
                 if not client.is_connected or time.monotonic() - checked > wire.BEAT_EVERY:
                     await reader.check()
                     checked = time.monotonic()
                 clock.check()
-                if reader.caught_up:
+                if reader.caught_up and time.monotonic() - reported >= _GLANCE:
                     self._report_hosts(feed, reader.epochs())
+                    reported = time.monotonic()
 
     def carry_out(self, order: Order) -> Receipt:
         return order_through(partial(self._request, order.key.host), order)
