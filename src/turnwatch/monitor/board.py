@@ -27,6 +27,7 @@ class _Family(Struct, gc=False):
     order: tuple[int, float, SessionKey]
 
 
+_Children = dict[SessionKey | None, list[Session]]
 _ORDER = attrgetter("order")
 
 
@@ -165,25 +166,27 @@ class Board:
     def sessions(self, clock: Clock) -> list[Session]:
         """By need, each followed by its sub-agents."""
         self._merge(clock.now)
-        children: dict[SessionKey | None, list[Session]] = {}
+        children: _Children = {}
         for session in self._merged.values():
             parent = session.parent_key
             children.setdefault(parent if parent in self._merged else None, []).append(session)
         placed: set[SessionKey] = set()
-
-        def family(session: Session, depth: int) -> _Family:
-            placed.add(session.key)
-            if session.key not in children:
-                return self._alone(session, clock)
-            below = [s for s in children[session.key] if s.key not in placed and depth < DEEPEST]
-            families = sorted((family(child, depth + 1) for child in below), key=_ORDER)
-            head = self._complete(session, [each.members[0] for each in families], clock)
-            return _family([head, *(member for each in families for member in each.members)])
-
-        families = [family(session, 0) for session in children.get(None, ())]
+        families = [self._family_of(session, children, placed, clock) for session in children.get(None, ())]
         if len(placed) < len(self._merged):
-            families += (family(s, 0) for s in list(self._merged.values()) if s.key not in placed)
+            rest = (session for session in self._merged.values() if session.key not in placed)
+            families += (self._family_of(session, children, placed, clock) for session in rest)
         return [member for each in sorted(families, key=_ORDER) for member in each.members]
+
+    def _family_of(
+        self, session: Session, children: _Children, placed: set[SessionKey], clock: Clock, depth: int = 0
+    ) -> _Family:
+        placed.add(session.key)
+        if session.key not in children:
+            return self._alone(session, clock)
+        below = [child for child in children[session.key] if child.key not in placed and depth < DEEPEST]
+        families = sorted((self._family_of(c, children, placed, clock, depth + 1) for c in below), key=_ORDER)
+        head = self._complete(session, [each.members[0] for each in families], clock)
+        return _family([head, *(member for each in families for member in each.members)])
 
     def _alone(self, merged: Session, clock: Clock) -> _Family:
         presence = self.presences.of(merged.key)
