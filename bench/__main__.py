@@ -12,9 +12,13 @@ from bench.measuring import environment
 
 
 def fleet(scratch):
-    subprocess.run(
-        [sys.executable, "-m", "bench.fleet"], env=environment(screen.fresh(scratch, "fleet")), check=True
-    )
+    for options in (
+        [],
+        ["--burst", "1"],
+        ["--burst", "1", "--hosts", "6", "--sessions", "300", "--rate", "600"],
+    ):
+        command = [sys.executable, "-m", "bench.fleet", *options]
+        subprocess.run(command, env=environment(screen.fresh(scratch, "fleet")), check=True)
 
 
 BENCHMARKS = {

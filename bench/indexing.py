@@ -4,7 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from bench.make_corpus import Corpus
@@ -62,14 +62,14 @@ def cold_and_warm(home, rounds):
         forget(home)
         floors.append(run([*FLOOR, home], home))
         colds.append(run(INDEX, home))
-        truth = check_counts(home)
+        check_counts(home)
         warms.append(run(INDEX, home))
-    return middle(floors), middle(colds), middle(warms), truth["bytes"]
+    return middle(floors), middle(colds), middle(warms)
 
 
 def small(scratch):
     home = corpus(scratch, "200MB")
-    floor, cold, warm, _ = cold_and_warm(home, 7)
+    floor, cold, warm = cold_and_warm(home, 7)
     ratio, warm_ratio = cold.seconds / floor.seconds, warm.seconds / floor.seconds
     row("The floor: decoding 200 MB", f"{floor.seconds:.2f} s")
     measured = f"{ratio:.2f} × floor ({cold.seconds:.2f} s), {cold.mebibytes:.0f} MiB"
@@ -85,16 +85,29 @@ def small(scratch):
 
 
 def large(scratch):
-    """The floor grows with the input, and also takes out the machine's changes of speed between corpora."""
-    sizes = {"200MB": 5, "2000MB": 1, "2500": 3, "10000": 3}
-    results = {name: cold_and_warm(corpus(scratch, name), rounds) for name, rounds in sizes.items()}
-    ratios = {name: cold.seconds / floor.seconds for name, (floor, cold, _, _) in results.items()}
-    for label, name, smaller in (("2 GB", "2000MB", "200MB"), ("10,000 small sessions", "10000", "2500")):
-        cold, size = results[name][1], results[name][3]
-        growth, memory = ratios[name] / ratios[smaller], cold.mebibytes / results["200MB"][1].mebibytes
-        measured = f"{ratios[name]:.2f} × its floor ({cold.seconds:.1f} s, {size / 1e6:.0f} MB), which is {growth:.2f}"
-        measured += f" × the ratio for {smaller}; {memory:.2f} × the memory for 200 MB"
+    """Each corpus takes turns with the smaller ones that it is compared to."""
+    sizes, colds = {}, defaultdict(list)
+    for name in ["200MB", "2000MB", "200MB", "2500", "10000", "2500"] * 3:
+        home = corpus(scratch, name)
+        forget(home)
+        run([*FLOOR, home], home)  # into the page cache
+        colds[name].append(run(INDEX, home))
+        sizes[name] = check_counts(home)["bytes"]
+    cold = {name: middle(runs) for name, runs in colds.items()}
+    per_byte = {name: cold[name].seconds / sizes[name] for name in cold}
+    for label, name, smaller, of in (
+        ("2 GB", "2000MB", "200MB", "200 MB"),
+        ("10,000 small sessions", "10000", "2500", "2,500 of them"),
+    ):
+        growth, memory = per_byte[name] / per_byte[smaller], cold[name].mebibytes / cold["200MB"].mebibytes
+        measured = (
+            f"{cold[name].seconds:.1f} s for {sizes[name] / 1e6:.0f} MB: {growth:.2f} × the time per byte"
+        )
+        measured += f" of {of}; {memory:.2f} × the memory for 200 MB"
         row(f"Cold, {label}", measured, "1 ×, 1.5 ×", growth <= 1 and memory <= 1.5)
+    row(
+        "Small sessions beside large ones", f"{per_byte['10000'] / per_byte['200MB']:.2f} × the time per byte"
+    )
 
 
 def peers(scratch):

@@ -59,8 +59,9 @@ class Backlog:
                 else:
                     theirs.append(tracked)
             self._start_workers(theirs, max(_spare_cores(), 1), background)
-        else:  # the small ones last, so that all finish together
-            sources.sort(key=lambda tracked: -self._sizes[tracked])
+        else:
+            # The small ones last, so that all finish together, and by name, so that a save touches few pages.
+            sources.sort(key=lambda tracked: (-(self._sizes[tracked] >> 20), tracked.name))
             self._start_workers(sources, min(_spare_cores(), len(sources) - 1), background)
 
     def _start_workers(self, sources: Sequence[Tracked], count: int, background: bool) -> None:

@@ -1,5 +1,6 @@
 """Errors as JSON lines or CSV. History holds them masked already."""
 
+import contextlib
 import csv
 from collections.abc import Iterable
 from typing import TextIO
@@ -15,6 +16,10 @@ ERROR_COLUMNS = (
 
 
 def json_line(value: Object) -> str:
+    with contextlib.suppress(UnicodeEncodeError):  # a lone surrogate, which cleaning removes
+        line = msgspec.json.encode(value).decode()
+        if line.isprintable() and "\\" not in line:  # so there is nothing to clean
+            return line + "\n"
     return msgspec.json.encode(cleaned(value)).decode() + "\n"
 
 
