@@ -44,6 +44,7 @@ def test_a_history_opens_whole(release):
     assert_still_printed(printed_then(release / "sessions.jsonl"), objects("sessions", "--all"))
     assert_still_printed(printed_then(release / "errors.jsonl"), objects("errors"))
     assert [error["session"] for error in objects("errors", "-q", "ledger")] == ["billing-1"]
+    assert_still_printed(printed_then(release / "errors.jsonl"), objects("errors", "-q", "host:local"))
     report = turnwatch("report", "billing-1").stdout
     assert "Round the tax" in report and "pytest -x" in report and "| cancel | refused |" in report
 

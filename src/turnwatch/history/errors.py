@@ -120,6 +120,26 @@ def _term_condition(term: Term) -> Condition:
     return f"{'NOT ' * term.negated}({either})", [value for _, values in parts for value in values]
 
 
+def _time_conditions(query: Query, of_kind: Sequence[Condition]) -> list[Condition]:
+    """Narrowed to when such errors occurred at all, so that a filter which matches little reads little."""
+    conditions: list[Condition] = []
+    if query.since is not None:
+        conditions.append(("time >= ?", [query.since]))
+    if query.until is not None:
+        conditions.append(("time < ?", [query.until]))
+    if of_kind:
+        where, values = _all_of(of_kind)
+        if query.since is None:
+            conditions.append((f"time >= (SELECT min(first) FROM error_spans WHERE {where})", values))
+        if query.until is None:
+            conditions.append((f"time <= (SELECT max(last) FROM error_spans WHERE {where})", values))
+    return conditions
+
+
+def _all_of(conditions: Sequence[Condition]) -> Condition:
+    return " AND ".join(sql for sql, _ in conditions), [value for _, values in conditions for value in values]
+
+
 class ErrorSearch:
     def __init__(
         self, history: History, scope: Scope, query: Query, session: SessionKey | None = None
@@ -130,10 +150,8 @@ class ErrorSearch:
         self._phrases = [(_phrase(term.values[0]), term.negated) for term in worded]
         self._indexed = [_words_condition(worded)] if worded else []
         parts = [_term_condition(term) for term in query.terms if term not in worded]
-        if query.since is not None:
-            parts.append(("time >= ?", [query.since]))
-        if query.until is not None:
-            parts.append(("time < ?", [query.until]))
+        of_kind = [_term_condition(term) for term in query.terms if term.field not in ("text", "grep")]
+        parts += _time_conditions(query, of_kind)
         if session is not None:
             parts.append(("host = ? AND runtime = ? AND session = ?", list(session)))
         parts.append(("NOT hidden", []) if scope is None else _in_scope(scope))
@@ -142,9 +160,7 @@ class ErrorSearch:
     def _select(
         self, columns: str, rest: str = "", values: Sequence[object] = (), with_words: bool = True
     ) -> sqlite3.Cursor:
-        parts = self._parts + self._indexed * with_words
-        where = " AND ".join(sql for sql, _ in parts)
-        bound = [value for _, part_values in parts for value in part_values]
+        where, bound = _all_of(self._parts + self._indexed * with_words)
         return self._history.db.execute(
             f"SELECT {columns} FROM errors WHERE {where} {rest}", [*bound, *values]
         )

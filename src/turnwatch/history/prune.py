@@ -38,6 +38,7 @@ def prune(history: History, before: float, kept: Sequence[SessionKey]) -> Pruned
         for statement in (
             "DELETE FROM error_places WHERE error IN (SELECT id FROM errors WHERE time < :before)",
             "DELETE FROM errors WHERE time < :before",
+            "DELETE FROM error_spans WHERE last < :before",
             "DELETE FROM receipts WHERE time < :before",
             "DELETE FROM marks WHERE max(since, until) < :before",
             *(
