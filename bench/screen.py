@@ -155,16 +155,18 @@ def many_errors(scratch):
         )
         append(spool_of(home) / f"old{session}.jsonl", header(f"old{session}"), *errors)
     run(INDEX, home)
-    # Each query's first page holds a request that the page before it does not.
+    # Each query's first page holds a text that the page before it does not.
     queries = {
-        "": 999_999,
-        "code:llm.auth": 999_947,
-        "fatal timed": 999_500,
-        "r1234x": 1234,
-        "session:old7 fatal": 799_950,
+        "": "r999999x timed",
+        "code:llm.auth": "r999947x timed",
+        "fatal timed": "r999500x timed",
+        "r1234x": "r1234x timed",
+        "timed r1234x": "r1234x timed",
+        "session:old7 fatal": "r799950x timed",
+        "project:nowhere": "No error matches",
     }
     times = {}
-    for query, request in queries.items():
+    for query, shown in queries.items():
         with Terminal(TURNWATCH, home) as app:
             app.seconds_until("agent-0", app.launched)
             app.drain(1)
@@ -172,7 +174,7 @@ def many_errors(scratch):
             if query:
                 app.seconds_from_keys("/", "")
                 app.drain(3)
-                times[query] = app.seconds_from_keys(f"\x1b[200~{query}\x1b[201~", f"r{request}x timed")
+                times[query] = app.seconds_from_keys(f"\x1b[200~{query}\x1b[201~", shown)
     slowest = max(times, key=times.get)
     milliseconds(
         "Filter 1,000,000 errors", times[slowest], 200, f"slowest of {len(times)} queries (`{slowest}`): "

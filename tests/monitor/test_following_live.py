@@ -1,8 +1,10 @@
 """A started monitor, with files that change under it."""
 
 import errno
+import itertools
 import os
 import shutil
+import signal
 import subprocess
 import time
 
@@ -12,11 +14,12 @@ import watchfiles
 from tests.support.native import alive, append, failed_turn, header, line, spool
 from tests.support.reading import RECORDINGS, read
 from tests.support.waiting import wait_for
+from turnwatch.channels import records
 from turnwatch.channels.files import FileReader
 from turnwatch.core.query import Query
-from turnwatch.history import sessions, timeline
+from turnwatch.history import checkpoints, sessions, timeline
 from turnwatch.history.errors import ErrorSearch, evidence
-from turnwatch.monitor import backlog, engine, intake
+from turnwatch.monitor import backlog, engine, indexer, ingest, intake
 from turnwatch.monitor.bodies import bodies
 from turnwatch.monitor.engine import Monitor
 
@@ -155,6 +158,56 @@ def test_workers_index_a_backlog_exactly(monkeypatch, background):
         wait_for(lambda: monitor.snapshot.indexing is None)
         assert ErrorSearch(monitor.history, None, Query()).total().errors == 2000
         assert monitor.take_alerts() == []
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_what_a_worker_took_before_it_died_is_still_read(monkeypatch, background):
+    class Doomed(indexer.Worker):
+        def __init__(self, history, dealer, background):
+            assert dealer.deal() and dealer.deal()
+            super().__init__(history, dealer, background)
+            os.kill(self._pid, signal.SIGKILL)
+            doomed.append(self)
+
+    doomed = []
+    monkeypatch.setattr(indexer, "Worker", Doomed)
+    monkeypatch.setattr(backlog, "_spare_cores", lambda: 1)
+    monkeypatch.setattr(backlog, "WORTH_A_WORKER", 1)
+    monkeypatch.setattr(backlog, "READ_AT_ONCE", 0)
+    for number in range(9):
+        spool(f"s{number}", header(f"s{number}"), failed_turn(1))
+    with Monitor() as monitor:
+        monitor.start() if background else monitor.catch_up()
+        wait_for(lambda: [session.state for session in monitor.snapshot.sessions] == ["failed"] * 9)
+    assert doomed
+
+
+def test_a_source_with_more_sessions_than_are_kept_in_memory_is_counted_exactly(monkeypatch):
+    monkeypatch.setattr(ingest, "MOST_FOLDS_KEPT", 2)
+    monkeypatch.setattr(ingest, "BATCHES_PER_CHANGE", 1)
+    monkeypatch.setattr(records, "BATCH_BYTES", 300)
+    prompts = [line("prompt", session=f"s{n % 7}", text="go", time=time.time()) for n in range(70)]
+    spool("many", header("s0"))
+    with Monitor() as monitor:
+        monitor.start()
+        for rounds in (1, 2, 3):
+            spool("many", *prompts)
+            wait_for(lambda n=rounds * 10: [s.counts.prompts for s in monitor.snapshot.sessions] == [n] * 7)
+
+
+def test_a_running_monitor_moves_its_log_into_the_history(monkeypatch):
+    monkeypatch.setattr(checkpoints, "COMMITS_BETWEEN", 1)
+    monkeypatch.setattr(checkpoints, "MOST_PAGES", 0)  # the writer never does it
+    turns = itertools.count()
+
+    def is_in_the_file():
+        spool("one", header(), failed_turn(next(turns), message="a mark to look for"))
+        # Another process, since closing the file here would drop SQLite's locks on it.
+        return subprocess.run(["grep", "-q", "a mark to look for", monitor.history.path]).returncode == 0
+
+    with Monitor() as monitor:
+        monitor.start()
+        wait_for(is_in_the_file)
 
 
 def test_whole_bodies_come_from_the_source_and_errors_outlive_it():

@@ -17,12 +17,12 @@ MOST_ROUNDS = 5
 class Checkpoints:
     def __init__(self, history: History) -> None:
         self._history = history
-        self._revision = 0
+        self._revision: int | None = None
         self._thread: threading.Thread | None = None
 
     def keep_up(self, revision: int) -> None:
         """For the writing thread to call after its commits."""
-        if not 0 < self._revision <= revision:
+        if self._revision is None or revision < self._revision:  # a new connection, or a new history
             self._history.db.execute(f"PRAGMA wal_autocheckpoint = {MOST_PAGES}")
             self._revision = revision
         elif revision - self._revision >= COMMITS_BETWEEN and not (self._thread and self._thread.is_alive()):

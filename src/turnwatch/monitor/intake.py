@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from turnwatch.config import Sources
 from turnwatch.history.sessions import Scope, any_below
@@ -15,12 +14,10 @@ from turnwatch.monitor.backlog import Backlog
 from turnwatch.monitor.finder import Finder, size_and_age
 from turnwatch.monitor.problems import Problem
 from turnwatch.monitor.reading import SAVE_EVERY, Reading, Tracked
+from turnwatch.monitor.watching import Watching
 from turnwatch.paths import state_folder
 from turnwatch.runtimes import registry
 from turnwatch.runtimes.api import Folder
-
-if TYPE_CHECKING:
-    from turnwatch.channels.watch import Watch
 
 HOT = 900.0  # sources that changed this lately are polled on every tick
 RESCAN_EVERY = 300.0
@@ -49,10 +46,13 @@ class Intake:
         self._lively: dict[Tracked, float] = {}
         self._last_change = time.monotonic()
         self._troubled: set[Tracked] = set()
-        self._watch: Watch | None = None
-        self._watched: set[tuple[str, int]] = set()
+        self._watching = Watching(self.wake)
         self._rescanned = time.monotonic()
-        self.unwatched: str | None = None  # why files are being polled
+
+    @property
+    def unwatched(self) -> str | None:
+        """Why files are being polled."""
+        return self._watching.trouble
 
     @property
     def scope(self) -> Scope:
@@ -212,34 +212,9 @@ class Intake:
                 self._poll(tracked)
 
     def keep_watching(self, tick: bool) -> None:
-        """Starts the watch again when a path to watch has come, gone or been replaced."""
-        from turnwatch.channels.watch import Watch
-
-        if not tick and not (self._watch and self._watch.problem):
-            return
-        if self._watch and self._watch.problem:
-            problem = self._watch.problem
-            self.unwatched = None if isinstance(problem, FileNotFoundError) else str(problem)
-            self._watch, self._watched = None, set() if self.unwatched is None else self._watched
-            if not tick:
-                return
-        present = set()
-        for path in self.finder.watched_paths():
-            try:
-                present.add((path, os.stat(path).st_ino))
-            except OSError:
-                continue  # not there yet; the next tick looks again
-        if present != self._watched:
-            old, new_folders = (
-                self._watch,
-                {path for path, _ in present - self._watched if os.path.isdir(path)},
-            )
-            self._watch = Watch((path for path, _ in present), self.wake) if present else None
-            self._watched, self.unwatched = present, None
-            if old:
-                old.stop()
-            if new_folders:  # look again at the next tick, for what came before the watch was up
-                self._rescanned = time.monotonic() - RESCAN_EVERY
+        self._watching.notice_failure()
+        if tick and self._watching.cover(self.finder.watched_paths()):
+            self._rescanned = time.monotonic() - RESCAN_EVERY  # so that the next tick looks at everything
 
     def read(self, seconds: float, live: bool) -> bool:
         """True if a source that was behind has caught up."""
@@ -288,8 +263,7 @@ class Intake:
     def close(self) -> None:
         self.backlog.stop()
         self.finder.close()
-        if self._watch:
-            self._watch.stop()
+        self._watching.stop()
 
 
 def _scratch_folder() -> Path:
