@@ -1,5 +1,6 @@
 """Filters read only the stretch of time in which such errors occurred. That must never hide one."""
 
+import re
 import time
 from datetime import datetime
 
@@ -46,3 +47,11 @@ def test_errors_that_come_out_of_order_or_are_corrected_are_found(text, keys):
         search = ErrorSearch(monitor.history, None, parse_query(text, datetime.now()))
         assert "".join(found.key for found in search.oldest_first()) == keys
         assert "".join(found.key for found in search.page(9)) == keys[::-1]
+
+
+def test_every_upsert_in_the_schema_names_its_target():
+    """SQLite before 3.35, as in Debian 11 and RHEL 9, can parse no other, and so would open no history."""
+    with Monitor() as monitor:
+        statements = monitor.history.db.execute("SELECT sql FROM sqlite_master").fetchall()
+    after_upserts = [sign for (sql,) in statements for sign in re.findall(r"ON CONFLICT\s*(.)", sql or "")]
+    assert set(after_upserts) == {"("}

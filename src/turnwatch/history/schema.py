@@ -86,15 +86,14 @@ CREATE TABLE marks (
 ) WITHOUT ROWID;
 """
 
-_ERROR_SPANS = """
+_KIND = "session, code, fatal, quote(tool), quote(http_status), quote(native_code), project, runtime, host"
+_ERROR_SPANS = f"""
 -- When each kind of error was first and last seen in each session. A span is never too narrow, but may be too wide.
 CREATE TABLE error_spans (
     host TEXT, runtime TEXT, session TEXT, project TEXT, code TEXT, native_code TEXT, http_status INTEGER,
     tool TEXT, fatal INTEGER, first REAL NOT NULL, last REAL NOT NULL
 );
-CREATE UNIQUE INDEX error_spans_by_kind ON error_spans (
-    session, code, fatal, quote(tool), quote(http_status), quote(native_code), project, runtime, host
-);
+CREATE UNIQUE INDEX error_spans_by_kind ON error_spans ({_KIND});
 INSERT INTO error_spans
 SELECT host, runtime, session, project, code, native_code, http_status, tool, fatal, min(time), max(time)
 FROM errors GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9;
@@ -104,7 +103,7 @@ CREATE TRIGGER error_spanned_on_{change} AFTER {change} ON errors BEGIN
     INSERT INTO error_spans VALUES (
         new.host, new.runtime, new.session, new.project, new.code, new.native_code, new.http_status,
         new.tool, new.fatal, new.time, new.time
-    ) ON CONFLICT DO UPDATE SET first = min(first, new.time), last = max(last, new.time);
+    ) ON CONFLICT ({_KIND}) DO UPDATE SET first = min(first, new.time), last = max(last, new.time);
 END;
 """
     for change in ("insert", "update")
