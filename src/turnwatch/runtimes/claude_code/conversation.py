@@ -1,6 +1,7 @@
 """What transcripts and streams share: the model API's messages, and one conversation's turns."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 from zlib import crc32
 
 import msgspec
@@ -34,6 +35,8 @@ _REJECTED = ("The user doesn't want to proceed", "Claude requested permissions t
 _NOTHING = msgspec.Raw(b"null")
 _QUOTE = ord('"')
 _HEAD = 300  # bytes; more than the fold keeps of a successful call's output
+
+T = TypeVar("T")
 
 
 class Part(msgspec.Struct, gc=False):
@@ -81,10 +84,22 @@ class _Kind(msgspec.Struct):
     subtype: Any = None
 
 
-def is_wanted(record: bytes, types: frozenset[str], subtypes: frozenset[str]) -> bool:
-    """Whether a record that does not fit our fields is damaged, rather than of a kind that we do not read."""
-    kind = msgspec.json.decode(record, type=_Kind)
-    return str(kind.subtype) in subtypes if kind.type == "system" else str(kind.type) in types
+def line_decoder(
+    shape: type[T], types: frozenset[str], subtypes: frozenset[str]
+) -> Callable[[bytes], T | None]:
+    """It gives None for a record that does not fit our fields because it is of a kind that we do not read."""
+    decode = msgspec.json.Decoder(shape, strict=False).decode
+
+    def decode_wanted(record: bytes) -> T | None:
+        try:
+            return decode(record)
+        except msgspec.ValidationError:
+            kind = msgspec.json.decode(record, type=_Kind)
+            if str(kind.subtype) in subtypes if kind.type == "system" else str(kind.type) in types:
+                raise
+            return None
+
+    return decode_wanted
 
 
 def text_of(content: str | list[Block] | list[Part] | Part | None) -> str:

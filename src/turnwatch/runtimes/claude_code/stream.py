@@ -17,7 +17,7 @@ from turnwatch.runtimes.claude_code.conversation import (
     Conversation,
     Message,
     Origin,
-    is_wanted,
+    line_decoder,
     remember,
     text_of,
 )
@@ -100,7 +100,7 @@ class _Line(msgspec.Struct):
     model_usage_since_last_result: dict[str, _ModelUsage] | None = None
 
 
-_decode_line = msgspec.json.Decoder(_Line, strict=False).decode
+_decode_line = line_decoder(_Line, _TYPES, _SUBTYPES)
 
 
 class StreamDecoder(Decoder):
@@ -114,11 +114,8 @@ class StreamDecoder(Decoder):
     requests: dict[str, str] = msgspec.field(default_factory=dict)  # by the call that waits
 
     def decode(self, record: bytes) -> Sequence[ev.Event]:
-        try:
-            line = _decode_line(record)
-        except msgspec.ValidationError:
-            if is_wanted(record, _TYPES, _SUBTYPES):
-                raise
+        line = _decode_line(record)
+        if line is None:
             return ()
         if not (line.subtype in _SUBTYPES if line.type == "system" else line.type in _TYPES):
             return ()

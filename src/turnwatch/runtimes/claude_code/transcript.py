@@ -17,7 +17,7 @@ from turnwatch.runtimes.claude_code.conversation import (
     NOTIFICATION_TAG,
     SYNTHETIC,
     Conversation,
-    is_wanted,
+    line_decoder,
     remember,
     short_output_of,
     text_of,
@@ -38,7 +38,7 @@ class _SubAgent(msgspec.Struct):
 
 
 _decode_common = msgspec.json.Decoder(CommonLine, strict=False).decode
-_decode_line = msgspec.json.Decoder(Line, strict=False).decode
+_decode_line = line_decoder(Line, _TYPES, _SUBTYPES)
 
 
 class TranscriptDecoder(Decoder):
@@ -84,11 +84,8 @@ class TranscriptDecoder(Decoder):
         return self._decode_any(record)
 
     def _decode_any(self, record: bytes) -> Sequence[ev.Event]:
-        try:
-            line = _decode_line(record)
-        except msgspec.ValidationError:
-            if is_wanted(record, _TYPES, _SUBTYPES):
-                raise
+        line = _decode_line(record)
+        if line is None:
             return ()
         kind = line.type
         if kind == "attachment":
