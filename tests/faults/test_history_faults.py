@@ -15,7 +15,7 @@ from tests.support.recordings import outcome, samples
 from tests.support.waiting import wait_for
 from turnwatch.core.query import Query
 from turnwatch.history.errors import ErrorSearch
-from turnwatch.history.store import History
+from turnwatch.history.store import MOST_FRESH_STARTS, History
 from turnwatch.monitor.engine import Monitor
 from turnwatch.paths import state_folder
 
@@ -190,3 +190,11 @@ def test_damage_inside_a_stored_value_is_damage_too():
         db.execute("UPDATE views SET state = substr(state, 1, 20)")
     done = turnwatch("errors")
     assert (done.returncode, "llm.auth" in done.stdout, "damaged" in done.stderr) == (0, True, True)
+
+
+def test_damage_that_keeps_coming_back_is_set_aside_only_a_few_times(home):
+    history = History(home / "state" / "history.db")
+    for _ in range(MOST_FRESH_STARTS + 1):
+        history.recover(sqlite3.DatabaseError("database disk image is malformed"))
+    assert history.in_memory and "nothing is being saved" in history.warning
+    assert len(list(history.path.parent.glob("history.db.damaged-*"))) == MOST_FRESH_STARTS

@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.mutating import mutate, odd_query
 from tests.support.native import failed_turn, header, spool
@@ -11,6 +12,7 @@ from tests.support.properties import check_no_crash_and_no_control_character, ch
 from tests.support.reading import RECORDINGS, read
 from tests.support.recordings import by_format, outcome
 from turnwatch.monitor.engine import Monitor
+from turnwatch.runtimes.native.decode import NativeDecoder
 
 
 @pytest.mark.parametrize("format", sorted(by_format()))
@@ -59,3 +61,26 @@ def test_any_query_runs_or_is_explained():
 def test_a_number_too_large_for_arithmetic_is_a_bad_line(recording, key, read_afresh):
     data = re.sub(b'("%b": ?)[0-9]+' % key, rb"\g<1>" + b"9" * 400, (RECORDINGS / recording).read_bytes())
     assert sum(session.counts.skipped_lines for session in read_afresh("huge", data).sessions) > 0
+
+
+def test_true_is_no_number(home):
+    recorded = (RECORDINGS / "agent-factory/compact.events.jsonl").read_bytes()
+    data, changed = re.subn(b'("before_tokens": ?)[0-9]+', rb"\1true", recorded)
+    (home / "odd").write_bytes(data)
+    assert changed and check_no_crash_and_no_control_character([home / "odd"])
+
+
+def test_a_decoder_that_gives_a_wrong_type_fails_its_source_and_spares_the_history(monkeypatch):
+    decode = NativeDecoder.decode
+
+    def faulty(decoder, record):
+        return [replace(e, http_status=401.5) if b"odd" in record else e for e in decode(decoder, record)]
+
+    monkeypatch.setattr(NativeDecoder, "decode", faulty)
+    spool("good", header("good"), failed_turn(1))
+    bad = spool("bad", header("bad"), failed_turn(1, message="odd"))
+    with Monitor() as monitor:
+        snapshot = monitor.catch_up()
+    assert [session.id for session in snapshot.sessions] == ["good"]
+    (problem,) = snapshot.problems
+    assert problem.source == str(bad) and "a fault in turnwatch" in problem.cause

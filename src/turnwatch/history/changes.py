@@ -4,16 +4,19 @@ from collections.abc import Mapping
 
 import msgspec
 
+from turnwatch.core.events import Event
 from turnwatch.core.fold import Fold
 from turnwatch.core.merge import RANK
 from turnwatch.core.secrets import mask, mask_bytes
-from turnwatch.core.view import SessionKey
+from turnwatch.core.view import SessionKey, View
 
 EXTRA_RANK = max(RANK.values()) + 1  # of an error that no other view tells
 LONGEST_RUN = 256  # events in a row of the table, so that a long turn can be read in pages
 
 _ErrorRows = tuple[tuple[object, ...], tuple[int, int, bytes]]  # the error, and its place
 _encode = msgspec.json.Encoder().encode
+_check_view = msgspec.json.Decoder(View).decode
+_check_events = msgspec.json.Decoder(list[Event]).decode
 
 
 class Bookmark(msgspec.Struct, gc=False):
@@ -55,7 +58,10 @@ def prepare(follows: int, bookmark: Bookmark, folds: Mapping[str, Fold]) -> Chan
 
 def _view_rows(handle: str, fold: Fold) -> ViewRows:
     view, rows = fold.view, fold.rows
-    state = _encode(view)
+    state, rare_events = _encode(view), _encode(rows.rare_events)
+    # Structs check no types until they are read back, and by then a decoder's slip would look like damage.
+    _check_view(state)
+    _check_events(rare_events)
     turns = [(turn.number, _encode(turn)) for turn in rows.turns]
     compactions = [(number, _encode(attempt)) for number, attempt in rows.compactions.items()]
     runs = []
@@ -67,7 +73,8 @@ def _view_rows(handle: str, fold: Fold) -> ViewRows:
     quoted = b"\n".join(
         (
             state,
-            _encode((rows.turns, rows.compactions, rows.rare_events)),
+            rare_events,
+            _encode((rows.turns, rows.compactions)),
             "\n".join(rows.common_texts).encode(errors="replace"),
         )
     )

@@ -12,6 +12,7 @@ from turnwatch.history.schema import APPLICATION_ID, MIGRATIONS, VERSION
 from turnwatch.paths import make_private
 
 BUSY_TIMEOUT = 20.0
+MOST_FRESH_STARTS = 3  # damage that keeps coming back must not fill the disk with files set aside
 LARGEST_COPY = 64 << 20  # a larger history is not copied into memory when its disk fails
 
 
@@ -29,7 +30,7 @@ class History:
         self._address = path.absolute().as_uri()
         self._local = threading.local()
         self._anchor: sqlite3.Connection | None = None
-        self._inode = 0
+        self._inode = self._fresh_starts = 0
         try:
             self._open()
         except (sqlite3.DatabaseError, OSError) as error:
@@ -139,7 +140,9 @@ class History:
         if self.in_memory:
             raise error
         self.close()
-        if type(error) is sqlite3.DatabaseError:  # its subclasses are faults of the disk or of a statement
+        # Its subclasses are faults of the disk or of a statement.
+        if type(error) is sqlite3.DatabaseError and self._fresh_starts < MOST_FRESH_STARTS:
+            self._fresh_starts += 1
             try:
                 aside = self._set_aside()
                 self._open()

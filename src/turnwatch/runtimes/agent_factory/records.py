@@ -79,7 +79,7 @@ class Body(msgspec.Struct):
 
     def counted(self, name: str) -> int | None:
         value = self.payload.get(name) if isinstance(self.payload, dict) else None
-        return value if isinstance(value, int) else None
+        return value if type(value) is int else None
 
 
 class SessionEvent(msgspec.Struct):

@@ -93,7 +93,7 @@ def _name_and_status(info: Any) -> tuple[str, int | None]:
     status = (
         fields.get("httpStatusCode", fields.get("http_status_code")) if isinstance(fields, dict) else None
     )
-    return name, status if isinstance(status, int) else None
+    return name, status if type(status) is int else None
 
 
 def _classify(name: str, status: int | None, text: str) -> tuple[str, bool]:

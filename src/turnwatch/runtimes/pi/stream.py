@@ -171,7 +171,7 @@ class StreamDecoder(Decoder):
             return []
         events = self._identify(session)
         model = data.get("model")
-        if isinstance(model, dict) and isinstance(window := model.get("contextWindow"), int):
+        if isinstance(model, dict) and type(window := model.get("contextWindow")) is int:
             events.append(ev.Usage(self.session, context_limit=window))
         held, self.held, self.wrapped = self.held, [], self.wrapped or line.id == OWN_ID
         return events + [event for record in held for event in self.decode(record)]
