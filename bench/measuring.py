@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 TURNWATCH = [str(Path(sys.executable).with_name("turnwatch"))]
 
 
@@ -44,6 +46,20 @@ def p95(samples):
     return statistics.quantiles(samples, n=20)[-1]
 
 
+def _stolen():
+    """Seconds for which a virtual machine's cores were wanted but given to another, and all their seconds."""
+    times = psutil.cpu_times()
+    return getattr(times, "steal", 0.0), sum(times)
+
+
+_at_last_row = _stolen()
+
+
 def row(work, measured, target="", met=None):
+    global _at_last_row
+    before, _at_last_row = _at_last_row, _stolen()
+    stolen, passed = (now - then for now, then in zip(_at_last_row, before, strict=True))
     verdict = "" if met is None else "met" if met else "MISSED"
+    if passed > 1 and stolen / passed >= 0.02:
+        verdict += f" (the host took {stolen / passed:.0%} of the cores)"
     print(f"| {work} | {measured} | {target} | {verdict} |", flush=True)
