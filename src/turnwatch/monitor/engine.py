@@ -31,7 +31,7 @@ LIVELY = 1.0  # files that changed this lately are polled between the reports of
 PACED_LIVELY = 10.0  # with few looks, each can poll more
 POLL_LIVELY = 0.015
 POLL_UNWATCHED = 0.25
-LIVE_SLICE = 0.025
+LIVE_SLICE = 0.04
 PACE_PER_SESSION = 0.0001
 SLOWEST_PACE = 0.1
 CLOCK_JUMP = 20.0
@@ -90,7 +90,7 @@ class Monitor:
         self.closing = threading.Event()
         self._opened = False
         self._clocks = (time.time(), time.monotonic())
-        self._awake_since = self._resting_until = 0.0
+        self._awake_since = 0.0
         self._links: list[bool] = []
         self.intake.open()
 
@@ -179,7 +179,7 @@ class Monitor:
                 pace = max(
                     self.pace, POLL_LIVELY, min(len(self.snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE)
                 )
-                self.closing.wait(max(began + pace, self._resting_until) - time.monotonic())
+                self.closing.wait(began + pace - time.monotonic())
         self.history.close()
 
     def _wait_for_news(self, until: float) -> None:
@@ -287,8 +287,8 @@ class Monitor:
             return self.snapshot.session(key), self.presence(key)
 
     def make_way(self, seconds: float) -> None:
-        """Puts off the next look, so that the caller's thread has the interpreter to itself."""
-        self._resting_until = time.monotonic() + seconds
+        """Pauses reading, so that the caller's thread has the interpreter to itself."""
+        self.intake.reading.resting_until = time.monotonic() + seconds
 
     def also_read(self, path: Path) -> None:
         with self._lock:

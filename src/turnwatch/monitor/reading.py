@@ -45,6 +45,7 @@ class Reading:
     def __init__(self, history: History, from_backlog: Callable[[], Tracked | None]) -> None:
         self._history = history
         self._from_backlog = from_backlog
+        self.resting_until = 0.0  # set from any thread
         self._waiting: dict[Tracked, None] = {}
         self._under_way: dict[Tracked, tuple[str, Iterator[Change]]] = {}
 
@@ -65,6 +66,8 @@ class Reading:
         visited: dict[Tracked, None] = {}
         try:
             while (time.monotonic() < deadline or not visited) and (tracked := self._next(visited)):
+                if (rest := self.resting_until - time.monotonic()) > 0:
+                    time.sleep(rest)
                 visited[tracked] = None
                 if change := self._step(tracked):
                     changes.append(change)

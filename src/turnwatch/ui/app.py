@@ -26,6 +26,7 @@ from turnwatch.ui.terminal import Driver, holding_terminal
 from turnwatch.ui.themes import Palette, theme_files
 
 FRAME = 0.025  # the least time between two snapshots on screen
+KEY_TAKES = 0.012  # shorter than a held key repeats, or reading would stop
 MESSAGE_LASTS = 10.0
 
 
@@ -78,7 +79,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
         elif event.key == "ctrl+c":
             self.exit()
         elif isinstance(self.screen, KeyedScreen):
-            self.monitor.make_way(FRAME)
+            self.monitor.make_way(KEY_TAKES)
             self.say([])
             await self.screen.take_key(event)
 
@@ -178,7 +179,7 @@ def run_app(monitor: Monitor, theme: str | None = None) -> bool:
     """True if the user asked for the demo. Raises BadConfig, and SystemExit after a signal or a crash."""
     app = Turnwatch(monitor, theme)
     sys.setswitchinterval(0.001)  # or a key waits for the engine's thread at every step
-    gc.set_threshold(1000, 5, 10)  # painting leaves cycles, and collecting many at once freezes the screen
+    gc.set_threshold(2000, 5, 10)  # painting leaves cycles, and collecting many at once freezes the screen
 
     def end(number: int) -> None:
         if app.pager:

@@ -1,6 +1,6 @@
 """The one way onto the screen: a widget that is asked for its lines, and repaints those that changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich.segment import Segment
@@ -12,6 +12,15 @@ from turnwatch.ui.lines import Line, fit
 
 if TYPE_CHECKING:
     from turnwatch.ui.app import Turnwatch
+
+
+class _Strip(Strip):
+    __slots__ = ()
+
+    def divide(self, cuts: Iterable[int]) -> Sequence[Strip]:
+        """Textual would put an uncut strip in its own cache, and leave every painted line to the collector."""
+        cuts = list(cuts)
+        return [self] if cuts == [self.cell_length] else super().divide(cuts)
 
 
 class Canvas(Widget):
@@ -53,7 +62,7 @@ class Canvas(Widget):
             width, style = self.outer_size.width, self.app.palette.style
             line = fit(self.lines[y] if y < len(self.lines) else [], width)
             segments = [Segment(text, style(roles, self.ground)) for text, roles in line if text]
-            self._strips[y] = Strip(segments, width)
+            self._strips[y] = _Strip(segments, width)
         return self._strips[y]
 
     def set_height(self, height: int | str) -> None:
