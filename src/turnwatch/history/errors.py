@@ -149,8 +149,9 @@ class ErrorSearch:
         worded = [term for term in query.terms if term.field == "text" and _words(term.values[0])]
         self._phrases = [(_phrase(term.values[0]), term.negated) for term in worded]
         self._indexed = [_words_condition(worded)] if worded else []
-        parts = [_term_condition(term) for term in query.terms if term not in worded]
-        of_kind = [_term_condition(term) for term in query.terms if term.field not in ("text", "grep")]
+        unworded = [(term.field, _term_condition(term)) for term in query.terms if term not in worded]
+        parts = [condition for _, condition in unworded]
+        of_kind = [condition for field, condition in unworded if field not in ("text", "grep")]
         parts += _time_conditions(query, of_kind)
         if session is not None:
             parts.append(("host = ? AND runtime = ? AND session = ?", list(session)))
