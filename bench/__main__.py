@@ -1,4 +1,4 @@
-"""`python -m bench [NAME...]` prints the table. BENCH_DIR keeps the 4 GB of corpora between runs."""
+"""`python -m bench [NAME...]` prints the table. BENCH_DIR keeps the corpora between runs."""
 
 import os
 import platform
