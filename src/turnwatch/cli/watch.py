@@ -39,9 +39,8 @@ def open_app(
         return
     with open_monitor(sources, via, local, read_only) as monitor:
         monitor.start()  # the first look happens while Textual is being imported
-        os.environ.setdefault(
-            "TEXTUAL_FPS", "200"
-        )  # the app paces itself, and a key should not wait for a frame
+        # The app paces itself, and a key should not wait for a frame.
+        os.environ.setdefault("TEXTUAL_FPS", "200")
         gc.disable()  # imports make many objects and no garbage
         from turnwatch.config import BadConfig
         from turnwatch.ui.app import run_app

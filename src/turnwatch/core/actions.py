@@ -12,6 +12,7 @@ from turnwatch.core.text import one_line, tokens
 from turnwatch.core.view import SessionKey
 
 ACTIONS: tuple[Action, ...] = ("cancel", "compact", "steer", "approve", "deny", "terminate")
+ANSWERS: tuple[Action, ...] = ("approve", "deny")  # they are bound to a request
 Outcome = Literal["confirmed", "failed", "unconfirmed", "refused"]
 
 
@@ -42,7 +43,7 @@ class Receipt(msgspec.Struct, frozen=True):
 
 
 def order_for(action: Action, seen: Session, text: str = "", timeout: float | None = None) -> Order:
-    request = seen.pending.request if seen.pending and action in ("approve", "deny") else None
+    request = seen.pending.request if seen.pending and action in ANSWERS else None
     # An empty turn binds the order to an idle session, which a turn must not overtake either.
     return Order(action, seen.key, text, seen.turn or "", request, timeout)
 
@@ -55,7 +56,7 @@ def objection(action: Action, session: Session) -> str | None:
         return "its state is unknown" if session.state == "unknown" else "no turn is running"
     if action == "compact" and any(compaction.ended is None for compaction in session.compactions):
         return "a compaction is already running"
-    if action in ("approve", "deny"):
+    if action in ANSWERS:
         if session.pending is None:
             return "nothing is waiting for approval"
         if session.pending.kind != "approval":

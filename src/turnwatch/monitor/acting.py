@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from turnwatch.channels import locks
-from turnwatch.core.actions import Order, Outcome, Receipt, mismatch, objection, verdict
+from turnwatch.core.actions import ANSWERS, Order, Outcome, Receipt, mismatch, objection, verdict
 from turnwatch.core.events import Event
 from turnwatch.core.secrets import mask, mask_bytes
 from turnwatch.core.session import Session
@@ -75,7 +75,7 @@ def act(monitor: Monitor, order: Order) -> Receipt:
 
 
 def _send_and_confirm(monitor: Monitor, order: Order, before: Session, control: Control) -> Receipt:
-    if order.action in ("approve", "deny") and before.pending:
+    if order.action in ANSWERS and before.pending:
         order = msgspec.structs.replace(order, request=before.pending.request)
     if order.turn is None:
         order = msgspec.structs.replace(order, turn=before.turn or "")

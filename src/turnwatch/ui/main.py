@@ -2,7 +2,7 @@
 
 from functools import partial, partialmethod
 
-from turnwatch.core.actions import ACTIONS
+from turnwatch.core.actions import ACTIONS, ANSWERS
 from turnwatch.core.events import Action
 from turnwatch.core.session import Session
 from turnwatch.history.errors import StoredError, evidence
@@ -13,7 +13,6 @@ from turnwatch.ui.panes.turns import Place
 from turnwatch.ui.wording import counted
 
 SNOOZE = 3600
-ANSWERS = ("approve", "deny")
 
 
 class MainScreen(MainLayout):

@@ -4,13 +4,12 @@ import threading
 from collections.abc import Iterator
 
 from turnwatch.core import events as ev
-from turnwatch.core.actions import Order
+from turnwatch.core.actions import ANSWERS, Order
 from turnwatch.core.fold import MOST_OPEN, Fold
 from turnwatch.core.view import SessionKey, View
 from turnwatch.monitor.headless.child import Exit
 from turnwatch.runtimes.api import Headless, Refused
 from turnwatch.runtimes.native.listen import Message
-from turnwatch.runtimes.native.transcribe import ANSWERS
 
 
 class RunSessions:

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 
 from turnwatch.channels.processes import ProcessId, started_before
-from turnwatch.core.actions import ACTIONS, Order
+from turnwatch.core.actions import ACTIONS, ANSWERS, Order
 from turnwatch.core.events import Action, Agent
 from turnwatch.core.session import Session, Sighting, Status
 from turnwatch.core.view import View
@@ -41,7 +41,7 @@ def presence_of(session: Session) -> Presence | None:
         if is_own_socket(agent.socket):
             for action in ACTIONS:
                 answers_request = session.pending is None or session.pending.request in view.requests
-                if action in agent.actions and (answers_request or action not in ("approve", "deny")):
+                if action in agent.actions and (answers_request or action not in ANSWERS):
                     send = partial(send_order, agent.socket, view)
                     controls.setdefault(
                         action, Control("agent's socket", send, agent.warnings.get(action, ""))

@@ -8,10 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.channels.repair import repair
+from turnwatch.core.actions import ANSWERS
 from turnwatch.core.events import Agent, Event, SessionInfo
 from turnwatch.runtimes.api import Decoder
-
-ANSWERS = ("approve", "deny")
 
 
 def decode_line(decoder: Decoder, line: bytes) -> tuple[Sequence[Event], bool]:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from textual import events
 
+from turnwatch.core.actions import ANSWERS
 from turnwatch.core.events import Action
 from turnwatch.core.previews import MESSAGE
 from turnwatch.core.text import one_line
@@ -37,7 +38,7 @@ def _describe(action: Action, plans: Sequence[Plan], width: int) -> list[Line]:
     ]
     name_width = min(max(len(plan.session.name) for plan in plans), 28)
     word_width = max(len(state_word(plan.session)) for plan in plans)
-    is_answer = action in ("approve", "deny") and bool(able)  # the consequences quote the request
+    is_answer = action in ANSWERS and bool(able)  # the consequences quote the request
     lines: list[Line] = [[]]
     for plan in plans:
         session, word = plan.session, state_word(plan.session)

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterable
 
 from turnwatch.core import events as ev
+from turnwatch.core.actions import ANSWERS
 from turnwatch.runtimes.docker_agent.routes import STEER_WARNING
 from turnwatch.runtimes.docker_agent.stream import EVENTS, StreamDecoder
 from turnwatch.runtimes.docker_agent.thread import Thread
 from turnwatch.runtimes.native.decode import VERSION, Header
-from turnwatch.runtimes.native.transcribe import ANSWERS, decode_line, for_spool
+from turnwatch.runtimes.native.transcribe import decode_line, for_spool
 from turnwatch.runtimes.native.write import SpoolFile, spool_path
 
 log = logging.getLogger(__name__)

@@ -13,12 +13,12 @@ from aiohttp import web
 from yarl import URL
 
 from turnwatch.core import events as ev
+from turnwatch.core.actions import ANSWERS
 from turnwatch.runtimes.api import Refused
 from turnwatch.runtimes.docker_agent import routes
 from turnwatch.runtimes.docker_agent.address import Address
 from turnwatch.runtimes.docker_agent.proxy.recording import Recording
 from turnwatch.runtimes.native.listen import Listener, Message
-from turnwatch.runtimes.native.transcribe import ANSWERS
 
 ANSWER_WITHIN = 2.0
 SETTLE_WITHIN = 10.0
