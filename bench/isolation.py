@@ -8,7 +8,7 @@ import time
 from bench.agents import open_sessions
 from bench.make_corpus import Corpus
 from bench.measuring import TURNWATCH, row
-from bench.screen import PAUSES, fresh, milliseconds
+from bench.screen import PAUSES, append_to_pixels, fresh, milliseconds
 from bench.terminal import Terminal
 from tests.support.native import append, line
 
@@ -50,13 +50,8 @@ def blocked_files(scratch):
             fcntl.fcntl(lease, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         for lease in leases:
             os.write(lease, line("reply", text="held back"))
-        samples = []
-        for number in range(50):
-            began = time.perf_counter()
-            ended = line("call_ended", call=str(number - 1))
-            append(probe, ended, line("call_started", call=str(number), summary=f"mark{number}x"))
-            samples.append(app.seconds_until(f"mark{number}x", began))
-            app.drain(PAUSES.uniform(0.02, 0.1))
+        pauses = [0, *(PAUSES.uniform(0.02, 0.1) for _ in range(49))]
+        samples = [append_to_pixels(app, probe, number, pause) for number, pause in enumerate(pauses)]
     for lease in leases:
         os.close(lease)
     signal.signal(signal.SIGIO, before)

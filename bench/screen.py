@@ -61,25 +61,34 @@ def key_times(app, count):
     return samples
 
 
+def append_to_pixels(app, path, number, pause):
+    app.drain(pause)
+    began = time.perf_counter()
+    ended = line("call_ended", call=str(number - 1), time=time.time())
+    append(path, ended, line("call_started", call=str(number), summary=f"mark{number}x", time=time.time()))
+    return app.seconds_until(f"mark{number}x", began)
+
+
 def latency(scratch):
     home = fresh(scratch, "live")
     probe, *others = open_sessions(home, 51)
     with Terminal(TURNWATCH, home) as app, working(others, rate=20):
         app.seconds_until("agent-9", app.launched)
         app.drain(3)
-        samples = []
-        for number in range(200):
-            app.drain(PAUSES.uniform(0.02, 0.1))
-            began = time.perf_counter()
-            ended = line("call_ended", call=str(number - 1), time=time.time())
-            append(
-                probe,
-                ended,
-                line("call_started", call=str(number), summary=f"mark{number}x", time=time.time()),
-            )
-            samples.append(app.seconds_until(f"mark{number}x", began))
+        samples = [append_to_pixels(app, probe, number, PAUSES.uniform(0.02, 0.1)) for number in range(200)]
         milliseconds("Append to pixels, 50 sessions at 20 events a second", p95(samples), 100)
         milliseconds("Key to repaint, under that load", p95(key_times(app, 200)), 50)
+
+
+def first_append(scratch):
+    """Each append comes when the file is no longer polled, so the file watch has to tell of it."""
+    home = fresh(scratch, "silent")
+    probe, *_ = open_sessions(home, 50)
+    with Terminal(TURNWATCH, home) as app:
+        app.seconds_until("agent-9", app.launched)
+        app.drain(3)
+        samples = [append_to_pixels(app, probe, number, PAUSES.uniform(1.3, 1.6)) for number in range(60)]
+    milliseconds("The first append after a silence, to pixels", p95(samples), 100)
 
 
 def keys_while_indexing(scratch):
@@ -100,15 +109,26 @@ def idle(scratch):
     for path in home.rglob("*.jsonl"):  # a corpus that was only just written would be polled as recent
         os.utime(path, (time.time() - 2 * 86400,) * 2)
     open_sessions(home, 50)
+    share = idle_share(home)
+    row("Idle, 50 open sessions and 10,000 old ones", f"{share:.2%} of a core", "1%", share <= 0.01)
+    forget(home)
+
+
+def idle_crowd(scratch):
+    home = fresh(scratch, "crowd")
+    open_sessions(home, 5000)
+    share = idle_share(home)
+    row("Idle, 5,000 live sessions", f"{share:.2%} of a core", "3%", share <= 0.03)
+
+
+def idle_share(home):
     run(INDEX, home)
     with Terminal(TURNWATCH, home) as app:
-        app.seconds_until("agent-9", app.launched)
+        app.seconds_until("agent-", app.launched)
         app.drain(15)
         before, seconds = sum(app.process.cpu_times()[:4]), 300  # long enough for a scan of all the files
         app.drain(seconds)
-        share = (sum(app.process.cpu_times()[:4]) - before) / seconds
-    row("Idle, 50 open sessions and 10,000 old ones", f"{share:.2%} of a core", "1%", share <= 0.01)
-    forget(home)
+        return (sum(app.process.cpu_times()[:4]) - before) / seconds
 
 
 def long_session(scratch):
