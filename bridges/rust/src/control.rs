@@ -14,6 +14,8 @@ use serde_json::json;
 
 use crate::spool::make_private;
 
+pub const NOT_WAITING: &str = "that request is no longer waiting";
+
 const LONGEST_REQUEST: u64 = 1 << 20;
 const LONGEST_PATH: usize = 100;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -24,6 +26,9 @@ pub enum Action {
     Cancel,
     Compact,
     Steer,
+    Approve,
+    Deny,
+    Answer,
 }
 
 #[derive(Deserialize)]
@@ -31,8 +36,14 @@ pub struct Request {
     pub action: Action,
     session: String,
     turn: Option<String>,
+    /// What an approve, a deny or an answer decides.
+    request: Option<String>,
+    /// A steer, the message of a deny, or an answer on one line.
     #[serde(default)]
     pub text: String,
+    /// For each question, the labels that were chosen or one text of free words.
+    #[serde(default)]
+    pub answers: Vec<Vec<String>>,
 }
 
 /// An error is the reason for a refusal.
@@ -48,6 +59,26 @@ impl Request {
                 Ok(())
             }
             (Some(_), _) => Err("that turn is over".into()),
+        }
+    }
+
+    /// The id of the request that the operator saw. Refuses unless it still waits, in the turn that they saw.
+    pub fn decides(&self, running: Option<&str>, waits: impl Fn(&str) -> bool) -> Result<&str, String> {
+        self.is_for(running)?;
+        self.request.as_deref().filter(|id| waits(id)).ok_or_else(|| NOT_WAITING.into())
+    }
+
+    fn check(self) -> Result<Self, String> {
+        let blank = |text: &String| text.trim().is_empty();
+        match self.action {
+            Action::Steer if blank(&self.text) => Err("the message is empty".into()),
+            Action::Approve | Action::Deny | Action::Answer if self.request.is_none() => {
+                Err("the action names no request".into())
+            }
+            Action::Answer if blank(&self.text) && self.answers.iter().flatten().all(blank) => {
+                Err("the answer is empty".into())
+            }
+            _ => Ok(self),
         }
     }
 }
@@ -106,10 +137,7 @@ fn serve(mut stream: &UnixStream, session: &str, act: impl Fn(Request) -> Answer
     let answer = match serde_json::from_slice::<Request>(&line) {
         Err(error) => Err(format!("the request is not understood: {error}")),
         Ok(request) if request.session != session => Err("only the top-level session takes actions".into()),
-        Ok(request) if request.action == Action::Steer && request.text.trim().is_empty() => {
-            Err("the message is empty".into())
-        }
-        Ok(request) => act(request),
+        Ok(request) => request.check().and_then(act),
     };
     let answer =
         answer.map_or_else(|reason| json!({"ok": false, "reason": reason}), |()| json!({"ok": true}));
@@ -132,7 +160,7 @@ mod tests {
         let socket = Socket::open(state.path(), "s".into(), |request| request.is_for(Some("t2"))).unwrap();
         for (line, answer) in [
             ("not json", "not understood"),
-            (r#"{"action":"approve","session":"s","turn":"t2"}"#, "not understood"),
+            (r#"{"action":"dance","session":"s","turn":"t2"}"#, "not understood"),
             (r#"{"action":"cancel","session":"child","turn":"t2"}"#, "top-level"),
             (r#"{"action":"cancel","session":"s","turn":"t1"}"#, "is over"),
             (r#"{"action":"cancel","session":"s","turn":null}"#, "has started"),
@@ -141,6 +169,24 @@ mod tests {
             (r#"{"action":"cancel","session":"s","turn":"t2#9"}"#, r#""ok":true"#),
         ] {
             assert!(ask(&socket, line).contains(answer), "{line}");
+        }
+    }
+
+    #[test]
+    fn only_the_request_that_the_operator_saw_is_decided() {
+        let state = tempfile::tempdir().unwrap();
+        let act = |request: Request| request.decides(Some("t2"), |id| id == "r2").map(drop);
+        let socket = Socket::open(state.path(), "s".into(), act).unwrap();
+        for (fields, answer) in [
+            (r#""action":"approve","turn":"t2","request":null"#, "names no request"),
+            (r#""action":"approve","turn":"t2","request":"r1""#, "no longer waiting"),
+            (r#""action":"deny","turn":"t1","request":"r2""#, "is over"),
+            (r#""action":"answer","turn":"t2","request":"r2","answers":[[" "]]"#, "empty"),
+            (r#""action":"approve","turn":"t2","request":"r2""#, r#""ok":true"#),
+            (r#""action":"deny","turn":"t2","request":"r2","text":"Not now""#, r#""ok":true"#),
+            (r#""action":"answer","turn":"t2","request":"r2","answers":[["Red"]]"#, r#""ok":true"#),
+        ] {
+            assert!(ask(&socket, &format!(r#"{{"session":"s",{fields}}}"#)).contains(answer), "{fields}");
         }
     }
 

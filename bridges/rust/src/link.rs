@@ -33,7 +33,7 @@ impl Unopened {
         Self { reporter: Reporter(queue), writer }
     }
 
-    /// `particulars` are further keys for the header. All I/O happens on the link's own threads.
+    /// `particulars` add keys to the header, or replace its `actions`. All I/O happens on the link's own threads.
     pub fn open(
         self,
         state: Option<PathBuf>,

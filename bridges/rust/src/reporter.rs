@@ -30,26 +30,30 @@ impl Reporter {
 }
 
 /// The event with its time, without the nulls that the protocol does not take, and with long texts cut.
+/// A cut event has `complete: false`, so that nobody approves a part for the whole.
 pub fn line(mut event: Value) -> String {
+    let cut = shorten(&mut event);
     if let Some(fields) = event.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         fields.insert("time".into(), now.as_secs_f64().into());
+        fields.extend(cut.then(|| ("complete".into(), false.into())));
     }
-    shorten(&mut event);
     event.to_string()
 }
 
-fn shorten(value: &mut Value) {
+/// Returns whether anything was cut.
+fn shorten(value: &mut Value) -> bool {
     match value {
         Value::String(text) if text.len() > LONGEST_TEXT => {
             // A command's verdict is often on its last lines, so keep both ends.
             let end = text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2);
             text.replace_range(text.floor_char_boundary(LONGEST_TEXT / 2)..end, "\n…\n");
+            true
         }
-        Value::Array(items) => items.iter_mut().for_each(shorten),
-        Value::Object(fields) => fields.values_mut().for_each(shorten),
-        _ => {}
+        Value::Array(items) => items.iter_mut().fold(false, |cut, item| shorten(item) | cut),
+        Value::Object(fields) => fields.values_mut().fold(false, |cut, item| shorten(item) | cut),
+        _ => false,
     }
 }
 
@@ -78,5 +82,6 @@ mod tests {
         let kept = event["in"][0].as_str().unwrap();
         assert!(kept.starts_with("a€") && kept.ends_with("€end") && kept.len() < LONGEST_TEXT + 10);
         assert!(event.get("key").is_none() && event["time"].is_f64());
+        assert_eq!(event["complete"], false);
     }
 }

@@ -39,8 +39,13 @@ impl Monitor {
 
     /// The reason, if the action is refused.
     pub async fn act(&self, action: &str, turn: &Value) -> Option<String> {
+        self.send(json!({"action": action, "turn": turn, "text": "Stop"})).await
+    }
+
+    /// As `act`, for an action with any keys. Its session is the first header's, unless it names one.
+    pub async fn send(&self, mut request: Value) -> Option<String> {
         let header = self.first("turnwatch").await;
-        let request = json!({"action": action, "session": header["session"], "turn": turn, "text": "Stop"});
+        request.as_object_mut().unwrap().entry("session").or_insert(header["session"].clone());
         let mut stream = UnixStream::connect(header["socket"].as_str().unwrap()).unwrap();
         writeln!(stream, "{request}").unwrap();
         let answer = tokio::task::spawn_blocking(|| serde_json::from_reader::<_, Value>(stream)).await;

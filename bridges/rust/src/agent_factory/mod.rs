@@ -17,7 +17,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use self::relay::Relay;
 use self::writer::RelayingWriter;
-use crate::control::{Action, Answer, Request};
+use crate::control::{Action, Answer, NOT_WAITING, Request};
 use crate::link::{Link, Unopened};
 use crate::orders::Orders;
 use crate::{Order, Reporter, lock};
@@ -156,6 +156,7 @@ impl AgentFactoryBridge {
         lock(&self.shared.relay).start_after(projection.last_seq);
         let (request, active) = (&order.request, projection.active_run_id.as_deref());
         let refusal = match (request.action, active) {
+            (Action::Approve | Action::Deny | Action::Answer, _) => Err(NOT_WAITING.into()),
             (Action::Cancel, _) if projection.waiting_interaction_id.is_some() => request.is_for(active),
             (Action::Cancel, Some(_)) => Err("the run is in the hands of another worker".into()),
             (Action::Cancel, None) => Err("no run is active".into()),
@@ -204,6 +205,7 @@ impl Shared {
         request.is_for(Some(&run.id))?;
         match (request.action, &run.steers) {
             (Action::Cancel, _) => run.cancel.cancel(),
+            (Action::Approve | Action::Deny | Action::Answer, _) => return Err(NOT_WAITING.into()),
             (Action::Steer, Some(steers)) => steers.send(request.text).map_err(|_| "that turn is over")?,
             (Action::Steer, None) | (Action::Compact, _) => return Err(BUSY.into()),
         }

@@ -18,7 +18,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use self::compaction::ReportedCompaction;
 use self::taps::{Attempts, TappedSampler, TappedState};
 use self::turn::Turn;
-use crate::control::{Action, Answer, Request};
+use crate::control::{Action, Answer, NOT_WAITING, Request};
 use crate::link::{Link, Unopened};
 use crate::orders::Orders;
 use crate::{Order, Reporter, lock};
@@ -186,6 +186,7 @@ impl Shared {
         let mut now = lock(&self.now);
         request.is_for(now.turn.as_ref().map(|turn| turn.id.as_str()))?;
         match (request.action, &now.turn) {
+            (Action::Approve | Action::Deny | Action::Answer, _) => return Err(NOT_WAITING.into()),
             (Action::Cancel, None) => return Err("no turn is running".into()),
             (Action::Cancel, Some(turn)) => turn.cancel.cancel(),
             (Action::Compact, _) if now.manual_strategy.is_none() => {
