@@ -172,7 +172,7 @@ def _deliver(
     try:
         if isinstance(answer, Future):
             return _await_receipt(monitor, answer)
-        learned = [*(answer or ())]
+        remark, learned = (one_line(answer), []) if isinstance(answer, str) else ("", [*(answer or ())])
         if order.action == "terminate":  # so that no monitor takes its open turn for abandoned
             learned.append(SessionInfo(terminated=True))
         try:
@@ -189,7 +189,7 @@ def _deliver(
         return "unconfirmed", f"it was sent, and then turnwatch lost track of it ({_logged(error)})"
     if trouble and found[0] == "unconfirmed":
         return "unconfirmed", f"{found[1]} ({trouble})"
-    return found
+    return (found[0], f"{found[1]} ({remark})") if remark else found
 
 
 def _logged(error: BaseException) -> str:

@@ -24,9 +24,10 @@ class Listener:
     """The agent's end. Any thread may close it.
 
     `take` is called on a new thread for each message. It must return at once, or raise `Refused`.
+    What it returns is a note for the receipt.
     """
 
-    def __init__(self, take: Callable[[Message], None], log: logging.Logger) -> None:
+    def __init__(self, take: Callable[[Message], str | None], log: logging.Logger) -> None:
         self._take, self._log = take, log
         self._closed = threading.Event()
         self._owner = os.getpid()
@@ -80,30 +81,29 @@ class Listener:
         try:
             link.settimeout(ANSWER_WITHIN)
             with link, link.makefile("rb") as lines:
-                reason = self._refusal(lines.readline(LONGEST_MESSAGE))
-                answer = {"ok": True} if reason is None else {"ok": False, "reason": reason}
+                answer = self._answer_to(lines.readline(LONGEST_MESSAGE))
                 link.sendall(msgspec.json.encode(answer) + b"\n", getattr(socket, "MSG_NOSIGNAL", 0))
         except OSError as error:
             self._log.info("the monitor hung up: %s", error)
 
-    def _refusal(self, line: bytes) -> str | None:
+    def _answer_to(self, line: bytes) -> "_Answer":
         try:
             message = msgspec.json.decode(line, type=Message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return f"that is no action: {error}"
+            return _Answer(False, f"that is no action: {error}")
         try:
-            self._take(message)
+            return _Answer(True, note=self._take(message) or "")
         except Refused as refusal:
-            return str(refusal)
+            return _Answer(False, str(refusal))
         except Exception as error:  # noqa: BLE001 (it is logged)
             self._log.warning("an action failed", exc_info=True)
-            return f"the agent failed to take it: {error!r}"
-        return None
+            return _Answer(False, f"the agent failed to take it: {error!r}")
 
 
-class _Answer(msgspec.Struct):
+class _Answer(msgspec.Struct, omit_defaults=True):
     ok: bool
     reason: str = "the agent gave no reason"
+    note: str | None = ""
 
 
 def is_own_socket(path: str) -> bool:
@@ -114,8 +114,8 @@ def is_own_socket(path: str) -> bool:
     return stat.S_ISSOCK(found.st_mode) and found.st_uid == os.getuid()
 
 
-def send_message(path: str, message: Message) -> None:
-    """Raises `Refused` if the agent is not listening, or says no."""
+def send_message(path: str, message: Message) -> str:
+    """Returns the agent's note for the receipt. Raises `Refused` if the agent is not listening, or says no."""
     try:
         link = connect_unix(path, ANSWER_WITHIN)
     except OSError as error:
@@ -129,3 +129,4 @@ def send_message(path: str, message: Message) -> None:
     answer = msgspec.json.decode(line, type=_Answer)
     if not answer.ok:
         raise Refused(answer.reason)
+    return answer.note or ""

@@ -37,11 +37,15 @@ class Message(msgspec.Struct):
     request: str | None = None
     text: str = ""
     answers: Answers = ()
+    idle: bool = False  # the operator saw no turn, so it must not land in one
 
     def as_line(self) -> bytes:
-        """`answers` goes only with an answer, so that any other order is as it was before that key existed."""
+        """`answers` and `idle` go only if set, so that any other order is as it was before those keys existed."""
         fields = msgspec.structs.asdict(self)
-        return msgspec.json.encode({k: v for k, v in fields.items() if v or k != "answers"}) + b"\n"
+        return (
+            msgspec.json.encode({k: v for k, v in fields.items() if v or k not in ("answers", "idle")})
+            + b"\n"
+        )
 
 
 class Refused(Exception):
@@ -52,5 +56,7 @@ def check_binding(message: Message, turn: str | None, requests: Container[str | 
     """Raises `Refused` unless the turn and the request that the operator saw are the agent's open ones."""
     if message.turn and message.turn != turn:
         raise Refused("that turn is over")
+    if message.idle and turn:
+        raise Refused("a turn has started since you looked")
     if message.action in REQUEST_ACTIONS and message.request not in requests:
         raise Refused("that request is no longer waiting")

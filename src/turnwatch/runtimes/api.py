@@ -134,9 +134,9 @@ class Control(msgspec.Struct, frozen=True):
     via: str  # for the receipt, such as "daemon socket"
     # Delivers the order and returns without waiting for its effect. Raises `Refused` if it did nothing,
     # `OSError` if the link broke and it may yet land, and anything else if it failed.
-    # It may return events that only it learned, such as a steer being queued,
+    # It may return events that only it learned, such as a steer being queued, or a note for the receipt,
     # or, where another monitor carries the order out, the receipt that will come from it.
-    send: Callable[[Order, Session], "Sequence[Event] | Future[Receipt] | None"]
+    send: Callable[[Order, Session], "Sequence[Event] | Future[Receipt] | str | None"]
     warning: str = ""  # the consequences, for the dialog: "This also interrupts the running turn."
     last_resort: bool = False  # any other route is preferred
     has_exited: Callable[[], bool] | None = None  # for terminate: whether the signalled process is gone

@@ -73,9 +73,9 @@ def _running_process(agent: Agent) -> ProcessId | None:
     return process
 
 
-def send_order(path: str, view: View, order: Order, session: Session) -> None:
+def send_order(path: str, view: View, order: Order, session: Session) -> str:
     turn = view.open_turn
-    send_message(
+    return send_message(
         path,
         Message(
             order.action,
@@ -84,5 +84,6 @@ def send_order(path: str, view: View, order: Order, session: Session) -> None:
             order.request,
             order.text,
             order.answers,
+            idle=turn is None and not session.turn and order.request is None,
         ),
     )
