@@ -16,7 +16,9 @@ from tests.support.waiting import wait_for
 from turnwatch import emit
 
 MANUAL = (Path(__file__).parents[2] / "docs/emit.md").read_text()
-PLAIN, WITH_ASYNCIO, SHELL, ASKING, SUB_AGENT, RETRIES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+PLAIN, WITH_ASYNCIO, SHELL, ASKING, SUB_AGENT, RETRIES, HOOKS = re.findall(
+    r"```python\n(.*?)```", MANUAL, re.DOTALL
+)
 ANSWER = SimpleNamespace(text="Testing", command="pytest", tokens=900, cost=0.5)
 
 
@@ -120,8 +122,41 @@ def test_errors_and_compactions():
     assert (look().compactions[0].trigger, look().context_tokens, look().cost) == ("overflow", 900, 0.5)
 
 
+def test_the_hooks_of_a_framework():
+    sent, stopped = [], threading.Event()
+    run = SimpleNamespace(
+        id="r1", prompt="Tidy up", stop=stopped.set, send=lambda *a, then: sent.append(then)
+    )
+    first, second = (
+        SimpleNamespace(id=id, tool="shell", command=command, is_async=True, error="killed", output="")
+        for id, command in [("c1", "rm -rf /"), ("c2", "make clean")]
+    )
+    hooks = load(HOOKS)["Hooks"]("chat-7")
+    with hooks.session, ThreadPoolExecutor() as pool:
+        hooks.run_started(run)
+        for call, action in [(first, "deny"), (second, "approve")]:
+            allowed = pool.submit(hooks.may_run, call)
+            act(action, look(lambda seen, id=call.id: seen.pending and seen.pending.call == id))
+            assert allowed.result() is (action == "approve")
+        hooks.tool_started(second)
+        act("steer", look(), "Keep the cache")
+        assert look().steers[0].status == "queued"
+        sent[0]()
+        act("cancel", look())
+        assert stopped.is_set()
+        hooks.run_ended(asyncio.CancelledError())
+        assert (look().key.runtime, look().turn, look().steers[0].status) == (
+            "my-framework",
+            "r1",
+            "delivered",
+        )
+        hooks.tool_ended(second)
+        assert (look().id, look().last_turn) == ("chat-7", "cancelled")
+    assert [record["outcome"] for record in records("call_ended")] == ["denied", "failed"]
+
+
 def test_everything_public_is_in_the_manual():
     names = {*emit.__all__, *inspect.signature(emit.Session).parameters}
-    for kind in (emit.Session, emit.Turn, emit.AsyncTurn, emit.Call, emit.Compaction):
+    for kind in (getattr(emit, name) for name in emit.__all__ if name != "Cancelled"):
         names |= {name for name in dir(kind) if not name.startswith("_")}
     assert [name for name in names if not re.search(rf"`[^`\n]*\b{name}\b", MANUAL)] == []

@@ -54,5 +54,5 @@ def look(condition=lambda session: True, title=None):
 
 
 def act(action, session, text=""):
-    """Raises `Refused` if the agent does."""
-    presence_of(session).controls[action].send(order_for(action, session, text), session)
+    """Raises `Refused` if the agent does. Returns its note for the receipt."""
+    return presence_of(session).controls[action].send(order_for(action, session, text), session)

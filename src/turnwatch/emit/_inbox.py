@@ -3,20 +3,22 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
 from turnwatch.core.answers import BadAnswer, accepts_plan, check_answers
-from turnwatch.emit._turn import BaseTurn, Turn
-from turnwatch.emit._values import contained, log, new_id
-from turnwatch.emit._work import Compaction
+from turnwatch.emit._orders import Request, Steer
+from turnwatch.emit._turn import AsyncTurn, BaseTurn, Turn
+from turnwatch.emit._values import contained, log
+from turnwatch.emit._work import Call, Compaction
 from turnwatch.emit._writer import EventWriter
 from turnwatch.protocol.messages import DENY_MESSAGE, Message, Refused, check_binding
 
@@ -39,9 +41,11 @@ def _called(handler: Callable[[], Any]) -> Any:
     return asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result
 
 
-class _Waiting(NamedTuple):
-    request: ev.RequestOpened
-    closed: "Future[ev.RequestClosed]"
+def _note_on_unstoppable(calls: list[Call]) -> str:
+    tools = sorted({call._tool for call in calls if not call._stoppable})
+    if len(tools) > 1:
+        return f"the sync tools {', '.join(tools)} cannot be stopped, and are left to run to their end"
+    return f"the sync tool {tools[0]} cannot be stopped, and is left to run to its end" if tools else ""
 
 
 class Inbox:
@@ -51,24 +55,49 @@ class Inbox:
         self,
         session: str,
         writer: EventWriter,
-        actions: tuple[str, ...],
+        accepts: Collection[str],
         on_compact: Callable[[], object] | None,
         on_prompt: Callable[[str], object] | None,
+        parent_turn: BaseTurn | None,
+        wake: Callable[[], None],
     ) -> None:
-        self.session, self.writer = session, writer
-        self.actions = actions  # and `answer`, while a question waits
-        self.lock = threading.RLock()
+        self.session, self.writer, self.parent_turn = session, writer, parent_turn
+        self.wake = wake  # takes the session up again, if it has expired
+        # Cancels go down a tree of sub-agents and ends come up it, so with two locks they could deadlock.
+        self.lock: threading.RLock = parent_turn._inbox.lock if parent_turn else threading.RLock()
         self.loop = running_loop()
         self.listening = False
         self.turn: BaseTurn | None = None
-        self.parent_turn: BaseTurn | None = None
+        self.idle_since: float | None = time.monotonic()
         self.compactions: set[Compaction] = set()
         self._on_compact, self._on_prompt = on_compact, on_prompt
-        self._steers: list[ev.Steer] = []
-        self._requests: dict[str, _Waiting] = {}
+        self._accepts = {*accepts, *(() if on_compact is None else ("compact",))}
+        self._offered: Collection[str] = ()  # by the latest `OpenTurn`
+        self._steers: list[Steer] = []
+        self._requests: dict[str, Request] = {}
         self._compact_ordered = False
         self._idle_compaction: Future[None] | None = None
         self._compaction_loop: asyncio.AbstractEventLoop | None = None
+        self.actions = self._actions_now()  # as last announced
+
+    def _actions_now(self) -> tuple[str, ...]:
+        actions = [a for a in ("cancel", "steer", "compact") if a in self._accepts or a in self._offered]
+        kinds = {request.opened.kind for request in self._requests.values() if not request.over.done()}
+        if kinds or not self._requests:  # else all that waits is the application's to answer
+            actions += ["approve", "deny"]
+        if "steer" in actions:  # a denial's message reaches the agent as a steer, if in no other way
+            actions.append(DENY_MESSAGE)
+        # Only while a question waits here: those of `Turn.waiting` cannot take one.
+        return (*actions, *["answer"] * ("question" in kinds))
+
+    def _changed_actions(self) -> list[ev.Event]:
+        before, self.actions = self.actions, self._actions_now()
+        return [] if before == self.actions else [ev.SessionInfo(agent=ev.Agent(actions=self.actions))]
+
+    def offer(self, actions: Collection[str]) -> None:
+        self._offered = actions
+        if changed := self._changed_actions():
+            self.writer.send(*changed)
 
     def dispatch(self, handler: Callable[[], object], on_thread: bool = False) -> "Future[None]":
         """Runs one of the agent's handlers, on its loop if it has one. The future never holds an error."""
@@ -97,53 +126,65 @@ class Inbox:
 
     # The operator's side
 
-    def take(self, message: Message) -> None:
+    def take(self, message: Message) -> str:
+        """Returns a note for the receipt."""
         with self.lock:
-            if message.action not in (*self.actions, "answer") or message.action == DENY_MESSAGE:
+            action, turn = message.action, self.turn
+            if action not in (*self.actions, *ev.REQUEST_ACTIONS) or action == DENY_MESSAGE:
                 raise Refused("the agent does not take that action")
-            check_binding(message, self.turn._id if self.turn else None, self._requests)
-            if message.action == "cancel":
-                if self.turn is None:
-                    raise Refused("no turn is running")
-                self.cancel(self.turn)
-            elif message.action == "steer":
+            check_binding(message, turn._id if turn else None, self._requests)
+            if action in ev.REQUEST_ACTIONS:
+                self._answer(self._requests[message.request or ""], message)
+            elif action == "steer":
                 self._steer(message.text)
-            elif message.action == "compact":
-                if self._compact_ordered or self.compactions or self._compacting_while_idle():
-                    raise Refused("a compaction is already under way")
-                self._compact_ordered = True
-                self._compact_if_idle()
+            elif action == "compact":
+                self._order_compaction()
+            elif turn is None:
+                raise Refused("no turn is running")
             else:
-                self._answer(self._requests[message.request or ""].request, message)
+                turn._check_order(action)
+                note = _note_on_unstoppable(turn._running_calls())
+                self.cancel(turn)
+                return note
+        return ""
 
-    def _answer(self, request: ev.RequestOpened, message: Message) -> None:
-        closed, words = ev.RequestClosed(request=request.request), ""
+    def _answer(self, request: Request, message: Message) -> None:
+        if request.over.done():
+            raise Refused("the application has taken that request over: answer it there")
+        opened, words = request.opened, ""
+        answer: ev.Answer = ""
+        answers: ev.Answers = ()
         if message.action == "answer":
             try:
-                closed = replace(closed, answers=check_answers(request, message.answers or [message.text]))
+                answers = check_answers(opened, message.answers or [message.text])
             except BadAnswer as error:
                 raise Refused(str(error)) from error
-            if request.plan and not accepts_plan(request, closed.answers):
-                words = closed.answers[0][0]
-        elif request.kind != "approval":
+            if opened.plan and not accepts_plan(opened, answers):
+                words = answers[0][0]
+        elif opened.kind != "approval":
             raise Refused("it asked a question, which takes an answer")
         elif message.action == "approve":
-            closed = replace(closed, answer="approved")
+            answer = "approved"
         else:
-            closed, words = replace(closed, answer="denied"), message.text
+            answer, words = "denied", message.text
             if words and DENY_MESSAGE not in self.actions:
                 raise Refused("the agent takes no message with a denial")
-        if words:
+        if request.takes_message:
+            request.message = words
+        elif words:
             self._steer(words)  # first, so that the checkpoint after the wait finds it
-        self._close_request(closed)
+        self.close_request(request, answer, answers)
 
     def cancel(self, turn: BaseTurn) -> None:
         with self.lock:
             if turn is self.turn and not turn.cancelled:
                 turn._cancel.set()
+                turn._pass_cancel_on()  # before anything that waits wakes up, and runs on
                 self.withdraw_requests()
                 for handler in turn._cancel_handlers:
                     self.dispatch(handler, on_thread=isinstance(turn, Turn))  # which may be blocking the loop
+                for child in turn._children:
+                    child._inbox.cancel(child)
 
     def _steer(self, text: str) -> None:
         if not text.strip():
@@ -151,86 +192,128 @@ class Inbox:
         if self.turn and self.turn.cancelled:
             raise Refused("the turn is being cancelled")
         if self.turn:
-            self._steers.append(ev.Steer(text=text, status="queued", key=new_id()))
-            self.writer.send(self._steers[-1])
+            self.turn._check_order("steer")
+            steer = Steer(self, text)
+            self._steers.append(steer)
+            self.writer.send(steer._event)
+            self.turn._push_steer(steer)
         elif self._on_prompt:
             self.dispatch(partial(self._on_prompt, text))
         else:
             raise Refused("it is idle, and takes messages only during a turn")
+
+    def _order_compaction(self) -> None:
+        if self._compact_ordered or self.compactions or self._compacting_while_idle():
+            raise Refused("a compaction is already under way")
+        if self.turn:
+            self.turn._check_order("compact")
+            if self.turn._push_compaction():
+                return
+        if self._on_compact is None:
+            raise Refused("it is idle, and compacts only during a turn")
+        self._compact_ordered = True
+        self._compact_if_idle()
 
     # The agent's side
 
     def begin_turn(self, turn: BaseTurn, prompt: str | None) -> "Future[None] | None":
         """Makes `turn` the open one and returns None, or returns a running compaction to wait for first."""
         with self.lock:
-            blocks_its_loop = isinstance(turn, Turn) and self.loop and running_loop() is self.loop
+            blocks_its_loop = not isinstance(turn, AsyncTurn) and self.loop and running_loop() is self.loop
             if self._compacting_while_idle() and not (blocks_its_loop or _inside_compaction.get()):
                 return self._idle_compaction
-            if self.turn:
+            if self.turn and not self.turn._give_way():
                 log.warning("a turn began inside another: give concurrent work a session of its own")
-            self.turn = turn
+            self.wake()
+            self.turn, self.idle_since = turn, None
             self.writer.send(
                 ev.TurnStarted(turn=turn._id), *(() if prompt is None else (ev.Prompt(text=prompt),))
             )
-        if self.parent_turn:
-            self.parent_turn.on_cancel(partial(self.cancel, turn))
+            if isinstance(turn, Turn | AsyncTurn):
+                self.offer(())
+            if parent := self.parent_turn:
+                parent._children.append(turn)
+                if parent.cancelled:
+                    self.cancel(turn)
         return None
 
-    def end_turn(self, turn: BaseTurn, outcome: ev.TurnOutcome) -> None:
+    def end_turn(self, turn: BaseTurn, outcome: ev.TurnOutcome, tentative: bool = False) -> None:
         if turn is not self.turn:
             return
-        self.turn = None
+        self.turn, self.idle_since, self.writer.last_error = None, time.monotonic(), None
         self.withdraw_requests()
-        if outcome == "cancelled":
-            self._settle_steers("dropped")
-        self.writer.send(ev.TurnEnded(outcome=outcome, turn=turn._id))
+        # Only a block has a checkpoint, at which the next turn could take what came too late for this one.
+        if outcome == "cancelled" or not (self._on_prompt or isinstance(turn, Turn | AsyncTurn)):
+            self.settle_steers("dropped")
+        self.writer.send(ev.TurnEnded(outcome=outcome, turn=turn._id, tentative=tentative))
         self._compact_if_idle()
         while self._on_prompt and self._steers:  # too late to steer
             self.dispatch(partial(self._on_prompt, self._steers.pop(0).text))
 
     def take_steers(self) -> list[str]:
-        return self._settle_steers("delivered")
+        return self.settle_steers("delivered")
 
-    def _settle_steers(self, status: ev.SteerStatus) -> list[str]:
+    def settle_steers(self, status: ev.SteerStatus) -> list[str]:
         with self.lock:
-            steers, self._steers = self._steers, []
-            if steers:
-                self.writer.send(*(replace(steer, status=status) for steer in steers))
+            steers = list(self._steers)
+            for steer in steers:
+                self.settle_steer(steer, status)
         return [steer.text for steer in steers]
 
-    @contextmanager
-    def asking(self, turn: BaseTurn, request: ev.RequestOpened) -> Iterator["Future[ev.RequestClosed]"]:
-        """Opens a request for the length of the block. The future has its result once the block is left."""
-        waiting = _Waiting(replace(request, request=new_id()), Future())
-        unanswered = ev.RequestClosed(request=waiting.request.request)
+    def settle_steer(self, steer: Steer, status: ev.SteerStatus) -> None:
         with self.lock:
-            turn._stop_if_cancelled()
-            self._requests[waiting.request.request] = waiting
-            self.writer.send(*self._actions_after(request), waiting.request)
-            if not (self.listening and self.writer.works):
-                log.warning("nobody can be asked, so this is not approved: %s", request.text)
-                self._close_request(unanswered)
+            if steer in self._steers:
+                self._steers.remove(steer)
+                self.writer.send(replace(steer._event, status=status))
+
+    @contextmanager
+    def asking(self, turn: BaseTurn, opened: ev.RequestOpened) -> Iterator[Request]:
+        """Opens a request for the length of the block."""
+        request = Request(opened)
+        turn._stop_if_cancelled()
+        self.open_request(turn, request)
         try:
-            yield waiting.closed
+            yield request
         finally:
-            self._close_request(unanswered)
+            self.close_request(request)
+
+    def open_request(self, turn: BaseTurn, request: Request) -> None:
+        with self.lock:
+            if turn.cancelled:
+                request.over.set_result(None)
+                return
+            self._requests[request.opened.request] = request
+            self.writer.send(*self._changed_actions(), request.opened)
+            if not (self.listening and self.writer.works):
+                log.warning("nobody can be asked, so this is not approved: %s", request.opened.text)
+                self.hand_over(request)
+
+    def hand_over(self, request: Request) -> None:
+        with self.lock:
+            if not request.over.done():
+                request.over.set_result(None)
+                self.writer.send(*self._changed_actions())
+
+    def hand_over_all(self) -> None:
+        for request in list(self._requests.values()):
+            self.hand_over(request)
+
+    def close_request(self, request: Request, answer: ev.Answer = "", answers: ev.Answers = ()) -> None:
+        with self.lock:
+            if self._requests.pop(request.opened.request, None):
+                request.closed = replace(request.closed, answer=answer, answers=answers)
+                self.writer.send(request.closed, *self._changed_actions())
+                if not request.over.done():
+                    request.over.set_result(None)
+
+    def close_requests_of(self, call: str, only_handed_over: bool = False) -> None:
+        for request in list(self._requests.values()):
+            if request.opened.call == call and (request.over.done() or not only_handed_over):
+                self.close_request(request)
 
     def withdraw_requests(self) -> None:
-        for request in list(self._requests):
-            self._close_request(ev.RequestClosed(request=request))
-
-    def _close_request(self, closed: ev.RequestClosed) -> None:
-        with self.lock:
-            if waiting := self._requests.pop(closed.request, None):
-                self.writer.send(closed, *self._actions_after(waiting.request))
-                waiting.closed.set_result(closed)
-
-    def _actions_after(self, changed: ev.RequestOpened) -> list[ev.Event]:
-        """`answer` is offered only while a question waits here: those of `Turn.waiting` cannot take one."""
-        if changed.kind == "approval":
-            return []
-        asks = any(waiting.request.kind == "question" for waiting in self._requests.values())
-        return [ev.SessionInfo(agent=ev.Agent(actions=(*self.actions, *["answer"] * asks)))]
+        for request in list(self._requests.values()):
+            self.close_request(request)
 
     def take_compact_order(self) -> bool:
         with self.lock:

@@ -9,7 +9,7 @@ from turnwatch.paths import state_folder
 from turnwatch.protocol.control import Listener
 from turnwatch.protocol.messages import Message, Refused
 
-Take = Callable[[Message], None]
+Take = Callable[[Message], str]
 
 
 class SharedListener:
@@ -37,14 +37,14 @@ class SharedListener:
                 del _by_state_folder[self._folder]
                 self._listener.close()
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: Message) -> str:
         with _lock:
             named = [take for session, take in self._sessions if message.session in (None, session)]
         if not named:
             raise Refused("that is another session's socket")
         if message.session is None and len(named) > 1:
             raise Refused("name the session: this socket serves several")
-        named[-1](message)  # of two with one id, the later has taken the file over
+        return named[-1](message)  # of two with one id, the later has taken the file over
 
 
 _by_state_folder: dict[Path, SharedListener] = {}

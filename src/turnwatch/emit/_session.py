@@ -1,22 +1,24 @@
 """One conversation of an agent."""
 
 import atexit
+import math
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Literal, Self
 
 from msgspec.structs import replace
 
 from turnwatch.core import events as ev
-from turnwatch.core.secrets import mask
+from turnwatch.emit._expiry import Expiry
 from turnwatch.emit._inbox import Inbox
 from turnwatch.emit._listener import SharedListener, unlock_after_fork
+from turnwatch.emit._open_turn import OpenTurn
 from turnwatch.emit._turn import TurnBlock
-from turnwatch.emit._values import amount, contained, count, log, new_id, text
+from turnwatch.emit._values import amount, contained, count, encodable, given_id, log, new_id, text
 from turnwatch.emit._work import Call, Compaction
 from turnwatch.emit._writer import EventWriter
-from turnwatch.protocol.messages import DENY_MESSAGE
+from turnwatch.protocol.messages import VERSION, Header
 from turnwatch.protocol.spool_file import header_for
 
 _WARNINGS = {
@@ -24,6 +26,7 @@ _WARNINGS = {
     "steer": "A running turn gets the message before its next model request.",
 }
 _open: set["Session"] = set()
+_expiry = Expiry()
 
 
 class Session:
@@ -35,6 +38,10 @@ class Session:
     on_compact: shrinks the context, and may return its new size in tokens.
     on_prompt: is given a steer that finds no turn to join, such as `queue.put`.
     clock: the time of events, for replays.
+    runtime: shown in the list, such as the framework's name.
+    blind: what the agent cannot report, such as "retries".
+    warnings: for an action, a sentence for the operator's dialog.
+    expires_after: the seconds after which an idle session ends by itself. Its next turn takes it up again.
     """
 
     def __init__(
@@ -49,45 +56,55 @@ class Session:
         on_compact: Callable[[], int | Awaitable[int | None] | None] | None = None,
         on_prompt: Callable[[str], object] | None = None,
         clock: Callable[[], float] = time.time,
+        runtime: str = "native",
+        blind: Iterable[str] = (),
+        warnings: Mapping[str, str] | None = None,
+        expires_after: float | None = None,
     ) -> None:
-        self._id = mask(text(id))[:200] or new_id()
+        self._id = given_id(id) or new_id()
         self._writer = EventWriter(clock)
-        accepted = _accepted(accepts)
-        actions = (*accepted, *(() if on_compact is None else ("compact",)), "approve", "deny")
-        if "steer" in accepted:  # a denial's message reaches the agent as a steer
-            actions += (DENY_MESSAGE,)
-        self._inbox = Inbox(self._id, self._writer, actions, on_compact, on_prompt)
+        parent_turn = parent._turn if isinstance(parent, Call) else None
+        self._inbox = Inbox(
+            self._id, self._writer, _accepted(accepts), on_compact, on_prompt, parent_turn, self._wake
+        )
+        self._header = _header(runtime, blind, warnings)
+        self._expires_after = amount("expires_after", None if expires_after == math.inf else expires_after)
+        self._closed = False
         self._listener: SharedListener | None = None
         info = ev.SessionInfo(title=text(title), cwd=text(cwd), model=text(model))
         if cwd is None:
             with contained("finding the working folder"):
                 info = replace(info, cwd=os.getcwd())
         if isinstance(parent, Call):
-            self._inbox.parent_turn = parent._turn
             info = replace(info, parent=parent._turn._inbox.session, parent_call=parent._id)
         else:
             info = replace(info, parent=parent.id if isinstance(parent, Session) else text(parent))
-        with contained("listening for actions"):
-            self._listener = SharedListener.join(self._id, self._inbox.take)
-            self._inbox.listening = True
-        with contained("opening the session's file"):
-            header = replace(header_for(os.getpid(), self._writer.now()), session=self._id)
-            if self._listener:
-                header = replace(header, socket=self._listener.path, actions=actions, warnings=_WARNINGS)
-            self._writer.open(header, info)
-        _open.add(self)
+        self._info = info
+        self._appear()
 
     @property
     def id(self) -> str:
         """What `turnwatch cancel` and the other commands take."""
         return self._id
 
+    @property
+    def ended(self) -> bool:
+        """Whether it is closed, or has expired."""
+        return self not in _open
+
     def turn(self, prompt: str | None = None) -> TurnBlock:
         """A `with` or `async with` block around one run. A cancel leaves it, and the agent goes on."""
         return TurnBlock(self._inbox, prompt)
 
+    def start_turn(self, prompt: str | None = None, *, id: str | None = None) -> OpenTurn:
+        """Begins a turn that lasts until its `end`, and leaves stopping the run to the framework."""
+        turn = OpenTurn(self._inbox, given_id(id))
+        while compaction := self._inbox.begin_turn(turn, None if prompt is None else text(prompt)):
+            compaction.result()
+        return turn
+
     def compaction(self, trigger: Literal["manual", "threshold", "overflow"] = "threshold") -> Compaction:
-        """A `with` block around a compaction that the agent starts itself."""
+        """A compaction that the agent starts itself: a `with` block, or call its `start` and `end`."""
         return Compaction(self._writer, trigger, self._inbox.compactions)
 
     def usage(
@@ -128,6 +145,10 @@ class Session:
                 done, total = tasks
                 info = replace(info, tasks=(int(done), int(total)))
         self._writer.send(info)
+        first = self._info  # which is written again if the session expires and is taken up
+        self._info = replace(
+            first, title=info.title or first.title, cwd=info.cwd or first.cwd, model=info.model or first.model
+        )
 
     def quota(self, window: str, used: float, *, resets_in: float | None = None) -> None:
         """One window of a usage limit: its name, such as "5h", the percent used, and the seconds until it resets."""
@@ -142,12 +163,9 @@ class Session:
 
     def close(self) -> None:
         """End the session. Whatever is reported later is ignored."""
-        _open.discard(self)
-        self._inbox.listening = False
-        self._stop_listening()
-        self._inbox.withdraw_requests()
-        self._writer.send(ev.SessionEnded())
-        self._writer.close()
+        with self._inbox.lock:
+            self._closed = True
+            self._disappear()
 
     def __enter__(self) -> Self:
         return self
@@ -155,11 +173,66 @@ class Session:
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         self.close()
 
+    def _appear(self) -> None:
+        if self._listener is None:
+            with contained("listening for actions"):
+                self._listener = SharedListener.join(self._id, self._inbox.take)
+                self._inbox.listening = True
+        with contained("opening the session's file"):
+            ours = self._header
+            header = header_for(os.getpid(), self._writer.now())
+            header = replace(header, session=self._id, runtime=ours.runtime, blind=ours.blind)
+            if self._listener:
+                header = replace(
+                    header, socket=self._listener.path, actions=self._inbox.actions, warnings=ours.warnings
+                )
+            self._writer.open(header, self._info)
+        _open.add(self)
+        if self._expires_after is not None:
+            with contained("watching for the session's expiry"):
+                _expiry.add(self._expire_if_due)
+
+    def _disappear(self) -> None:
+        _open.discard(self)
+        _expiry.remove(self._expire_if_due)
+        self._inbox.listening = False
+        self._stop_listening()
+        if self._writer.taken_over:  # it goes on in another process, and is not ours to end
+            self._writer.close()
+        if self._inbox.turn:
+            self._inbox.turn._give_way()
+        self._inbox.withdraw_requests()
+        self._writer.send(ev.SessionEnded())
+        self._writer.close()
+
+    def _wake(self) -> None:
+        if not self._closed and (self.ended or self._writer.taken_over):
+            self._appear()
+
+    def _expire_if_due(self) -> None:
+        with self._inbox.lock:
+            since, after = self._inbox.idle_since, self._expires_after
+            if since is None or after is None or self._inbox.compactions:
+                return
+            if time.monotonic() - since >= after:
+                self._disappear()
+
     def _stop_listening(self) -> None:
         listener, self._listener = self._listener, None
         if listener:
             with contained("closing the socket"):
                 listener.leave(self._id, self._inbox.take)
+
+
+def _header(runtime: object, blind: Iterable[str], warnings: Mapping[str, str] | None) -> Header:
+    header = Header(VERSION, runtime=given_id(runtime) or "native", warnings=_WARNINGS)
+    with contained("reading `blind`"):
+        header.blind = tuple(map(encodable, [blind] if isinstance(blind, str) else blind))
+    with contained("reading `warnings`"):
+        header.warnings = _WARNINGS | {
+            encodable(key): encodable(words) for key, words in (warnings or {}).items()
+        }
+    return header
 
 
 def _accepted(accepts: Iterable[str]) -> list[str]:
@@ -174,15 +247,21 @@ def _accepted(accepts: Iterable[str]) -> list[str]:
 @atexit.register
 def _close_all() -> None:
     for session in list(_open):
+        with session._inbox.lock:
+            turn = session._inbox.turn
+            if isinstance(turn, OpenTurn) and turn._stopping:  # its tools stop with the process
+                session._inbox.end_turn(turn, "cancelled")
         session.close()
 
 
 def _leave_to_parent() -> None:
     """A forked child must neither speak for its parent's sessions nor keep their sockets open."""
     unlock_after_fork()
+    _expiry.reset()
     while _open:
         session = _open.pop()
         session._inbox.disown()
+        session._closed = True
         session._stop_listening()
 
 

@@ -4,7 +4,6 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent import futures
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,19 @@ from msgspec.structs import replace
 
 from turnwatch.core import events as ev
 from turnwatch.core.answers import ACCEPT
-from turnwatch.emit._values import amount, contained, failure, log, new_id, pause, text
+from turnwatch.emit._orders import Approval, Request, Steer
+from turnwatch.emit._values import (
+    amount,
+    choice,
+    contained,
+    failure,
+    given_id,
+    log,
+    new_id,
+    outcome_of,
+    pause,
+    text,
+)
 from turnwatch.emit._work import Call, Cancelled
 
 if TYPE_CHECKING:
@@ -20,11 +31,14 @@ if TYPE_CHECKING:
 
 
 class BaseTurn:
-    """What `Turn` and `AsyncTurn` share. Any thread may call it."""
+    """What all turns share. Any thread may call it."""
 
-    def __init__(self, inbox: "Inbox") -> None:
+    def __init__(self, inbox: "Inbox", id: str = "") -> None:
         self._inbox, self._writer = inbox, inbox.writer
-        self._id = new_id()
+        self._id = id or new_id()
+        self._calls: dict[str, Call] = {}  # the open ones
+        self._parent = inbox.parent_turn
+        self._children: list[BaseTurn] = []
         self._cancel = threading.Event()
         self._cancel_handlers: list[Callable[[], object]] = []
         self._retries = 0
@@ -47,6 +61,33 @@ class BaseTurn:
         """A `with` block around a tool call. Entering and leaving it raise `Cancelled` after a cancel."""
         return Call(self, tool, arguments)
 
+    def start_call(self, id: str, tool: str, arguments: object = None, *, stoppable: bool = True) -> Call:
+        """A tool call begins, under the framework's own id. A cancel's receipt names one that is not `stoppable`."""
+        call = Call(self, tool, arguments, id, stoppable is not False)
+        self._start_call(call)
+        return call
+
+    def end_call(
+        self, id: str, outcome: ev.CallOutcome = "ok", output: object = "", *, code: str | None = None
+    ) -> None:
+        """The tool has returned or stopped. Ignored unless a call with this id is open."""
+        outcome = choice("a call's outcome", outcome, ev.CallOutcome, "failed")
+        self._end_call(given_id(id), outcome, text(output), text(code))
+
+    def start_approval(
+        self,
+        what: str,
+        *,
+        call: str = "",
+        detail: str = "",
+        cwd: str | os.PathLike[str] = "",
+        takes_message: bool = False,
+    ) -> Approval:
+        """Ask the operator, without waiting. `call` is the id of the call that the answer decides."""
+        request = Request(replace(_approval(what, detail, cwd), call=given_id(call)), takes_message is True)
+        self._inbox.open_request(self, request)
+        return Approval(self._inbox, request)
+
     def reply(self, said: str, /) -> None:
         """What the model said."""
         self._retries = 0
@@ -62,11 +103,14 @@ class BaseTurn:
         *,
         code: str | None = None,
         http_status: int | None = None,
+        provider_code: str | None = None,
         retry_in: float | None = None,
         fatal: bool = False,
     ) -> None:
         """A failed attempt. Give `retry_in` if it will be tried again, or `fatal` if it ends the turn."""
-        event = replace(failure(cause, code, http_status, from_model=True), fatal=fatal is True)
+        event = replace(
+            failure(cause, code, http_status, provider_code, from_model=True), fatal=fatal is True
+        )
         if (delay := amount("retry_in", retry_in)) is not None:
             self._retries += 1
             event = replace(event, attempt=self._retries, retry_at=self._writer.now() + delay)
@@ -84,6 +128,59 @@ class BaseTurn:
         finally:
             self._writer.send(ev.RequestClosed(request=request))
 
+    def _start_call(self, call: Call) -> None:
+        started = call._started()
+        with self._inbox.lock:
+            self._retries = 0
+            self._calls[call._id] = call
+            self._inbox.close_requests_of(call._id, only_handed_over=True)
+            self._writer.send(started)
+
+    def _end_call(self, id: str, outcome: ev.CallOutcome, output: str, code: str) -> None:
+        with self._inbox.lock:
+            if self._calls.pop(id, None) is None:
+                return
+            now = self._inbox.turn
+            if now is None or id not in now._calls:  # else a later turn has used the id again
+                self._writer.send(ev.CallEnded(call=id, outcome=outcome, output=output, code=code))
+                self._inbox.close_requests_of(id)
+            self._after_call()
+
+    def _after_call(self) -> None:
+        if self._parent:
+            self._parent._after_call()
+
+    def _running_calls(self) -> list[Call]:
+        """Its own and its sub-agents'."""
+        return [*self._calls.values(), *(call for child in self._children for call in child._running_calls())]
+
+    def _report_fatal(
+        self, error: BaseException, code: object = None, status: object = None, provider_code: object = None
+    ) -> None:
+        if error is not self._writer.last_error:
+            code = code or ("tool.execution" if error is self._tool_error else None)
+            self._writer.send(
+                replace(failure(error, code, status, provider_code, from_model=False), fatal=True)
+            )
+
+    # A block takes its orders at its checkpoints. An `OpenTurn` has them pushed, through these.
+
+    def _check_order(self, action: str) -> None:
+        """Raises `Refused` if this turn cannot take a cancel, steer or compact that its session offers."""
+
+    def _pass_cancel_on(self) -> None:
+        pass
+
+    def _push_steer(self, steer: Steer) -> None:
+        pass
+
+    def _push_compaction(self) -> bool:
+        return False
+
+    def _give_way(self) -> bool:
+        """Ends a turn whose run is over, since the next begins or the session closes. False if it still runs."""
+        return False
+
     def _stop_if_cancelled(self) -> None:
         if self.cancelled:
             raise Cancelled
@@ -91,13 +188,10 @@ class BaseTurn:
     def _end(self, error: BaseException | None) -> bool:
         """Reports the outcome. True if `error` is only the cancel at work, and goes no further."""
         with self._inbox.lock:
-            outcome: ev.TurnOutcome = "failed" if self._fatal or error is not None else "completed"
-            if self.cancelled or not isinstance(error, Exception | None):
-                outcome = "cancelled"
-            elif error is not None and error is not self._writer.last_error:
-                code = "tool.execution" if error is self._tool_error else None
-                self._writer.send(replace(failure(error, code, from_model=False), fatal=True))
-            self._writer.last_error = self._tool_error = None
+            outcome = "cancelled" if self.cancelled else outcome_of(error, self._fatal)
+            if outcome == "failed" and error is not None:
+                self._report_fatal(error)
+            self._tool_error = None
             self._inbox.end_turn(self, outcome)
         if not self.cancelled or error is None or not _follows_from_cancel(error):
             return False
@@ -169,10 +263,10 @@ class Turn(BaseTurn):
         return _words(self._wait_for(_plan(plan), timeout)) == [ACCEPT]
 
     def _wait_for(self, request: ev.RequestOpened, timeout: float | None) -> ev.RequestClosed:
-        with self._inbox.asking(self, request) as closed:
-            futures.wait([closed], None if timeout is None else pause("timeout", timeout))
+        with self._inbox.asking(self, request) as asked:
+            asked.wait(timeout)
         self._stop_if_cancelled()
-        return closed.result()
+        return asked.closed
 
     def sleep(self, seconds: float) -> None:
         """Like `time.sleep`, but a cancel ends it."""
@@ -214,12 +308,10 @@ class AsyncTurn(BaseTurn):
         return _words(await self._wait_for(_plan(plan), timeout)) == [ACCEPT]
 
     async def _wait_for(self, request: ev.RequestOpened, timeout: float | None) -> ev.RequestClosed:
-        with self._inbox.asking(self, request) as closed:
-            await asyncio.wait(
-                [asyncio.wrap_future(closed)], timeout=None if timeout is None else pause("timeout", timeout)
-            )
+        with self._inbox.asking(self, request) as asked:
+            await asked.wait_async(timeout)
         self._stop_if_cancelled()
-        return closed.result()
+        return asked.closed
 
 
 class TurnBlock:

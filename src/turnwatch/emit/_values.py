@@ -6,13 +6,16 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast, get_args
 
 from turnwatch.core.call_text import call_text
 from turnwatch.core.codes import classify_model_error
-from turnwatch.core.events import Failure
+from turnwatch.core.events import Failure, TurnOutcome
+from turnwatch.core.secrets import mask
 
 log = logging.getLogger("turnwatch.emit")
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -36,6 +39,29 @@ def text(value: object) -> str:
             return value.decode(errors="replace")
         return str.__str__(str(value))  # a plain str, even from a subclass
     return f"<{type(value).__name__}>"
+
+
+def encodable(value: object) -> str:
+    return text(value).encode(errors="replace").decode()
+
+
+def given_id(value: object) -> str:
+    """An id of the agent's own, as it is written. Empty if there is none."""
+    return mask(text(value))[:200]
+
+
+def choice(name: str, value: object, literal: object, otherwise: T) -> T:
+    if isinstance(value, str) and value in get_args(literal):
+        return cast(T, value)
+    log.warning("%s is one of %s, not %r", name, ", ".join(filter(None, get_args(literal))), text(value))
+    return otherwise
+
+
+def outcome_of(error: BaseException | None, fatal: bool) -> TurnOutcome:
+    """What is no `Exception`, such as KeyboardInterrupt or asyncio's cancellation, is a cancel."""
+    if not isinstance(error, Exception | None):
+        return "cancelled"
+    return "failed" if fatal or error is not None else "completed"
 
 
 def amount(name: str, value: Any) -> float | None:
@@ -65,14 +91,21 @@ def summary_and_arguments(arguments: object) -> tuple[str, str]:
         return "", ""
     with contained("encoding a call's arguments"):
         return call_text(
-            text(arguments).encode(errors="replace").decode()
+            encodable(arguments)
             if isinstance(arguments, str | bytes)
-            else json.dumps(arguments, default=text, ensure_ascii=False).encode(errors="replace").decode()
+            else encodable(json.dumps(arguments, default=text, ensure_ascii=False))
         )
     return text(arguments), text(arguments)
 
 
-def failure(cause: object, code: object = None, http_status: object = None, *, from_model: bool) -> Failure:
+def failure(
+    cause: object,
+    code: object = None,
+    http_status: object = None,
+    provider_code: object = None,
+    *,
+    from_model: bool,
+) -> Failure:
     """Most model SDKs put the HTTP status in their exceptions' `status_code`."""
     kind = None
     if isinstance(cause, BaseException):
@@ -82,7 +115,8 @@ def failure(cause: object, code: object = None, http_status: object = None, *, f
     message, status = text(cause) or kind or "", count("http_status", http_status)
     name, inferred = text(code), False
     if not name:
-        name, inferred = classify_model_error(status, text=message if status or from_model else "")
-    return Failure(
-        code=name, message=message, native_code=None if code else kind, http_status=status, inferred=inferred
-    )
+        name, inferred = classify_model_error(
+            status, text(provider_code), message if status or from_model else ""
+        )
+    native = text(provider_code) or (None if code else kind)
+    return Failure(code=name, message=message, native_code=native, http_status=status, inferred=inferred)

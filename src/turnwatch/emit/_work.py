@@ -1,10 +1,10 @@
-"""Tool calls and compactions: `with` blocks whose outcome follows from how they are left."""
+"""Tool calls and compactions: started and ended by calls, or as `with` blocks that make those calls."""
 
-from typing import TYPE_CHECKING, Self, get_args
+from typing import TYPE_CHECKING, Self
 
 from turnwatch.core import events as ev
 from turnwatch.core.previews import preview
-from turnwatch.emit._values import count, failure, log, new_id, summary_and_arguments, text
+from turnwatch.emit._values import choice, count, failure, given_id, new_id, summary_and_arguments, text
 from turnwatch.emit._writer import EventWriter
 
 if TYPE_CHECKING:
@@ -19,12 +19,15 @@ class Cancelled(BaseException):
 
 
 class Call:
-    """A tool call, from `turn.call`. Set `output`; an exception or `fail` makes it a failure."""
+    """A tool call, from `turn.call` or `turn.start_call`. Set `output`; an exception or `fail` makes it a failure."""
 
-    def __init__(self, turn: "BaseTurn", tool: str, arguments: object) -> None:
+    def __init__(
+        self, turn: "BaseTurn", tool: str, arguments: object, id: object = None, stoppable: bool = True
+    ) -> None:
         self.output: object = ""
         self._turn, self._tool, self._arguments = turn, text(tool), arguments
-        self._id = new_id()
+        self._id = given_id(id) or new_id()
+        self._stoppable = stoppable
         self._failed = False
         self._code = ""
 
@@ -37,15 +40,15 @@ class Call:
         """A sign of life, so that a long call is not taken to be hung. Cheap enough for every line."""
         self._turn._writer.send(ev.Progress(call=self._id))
 
+    def _started(self) -> ev.CallStarted:
+        summary, arguments = summary_and_arguments(self._arguments)
+        return ev.CallStarted(
+            call=self._id, tool=self._tool, summary=preview(summary, 1000), arguments=arguments
+        )
+
     def __enter__(self) -> Self:
         self._turn._stop_if_cancelled()
-        self._turn._retries = 0
-        summary, arguments = summary_and_arguments(self._arguments)
-        self._turn._writer.send(
-            ev.CallStarted(
-                call=self._id, tool=self._tool, summary=preview(summary, 1000), arguments=arguments
-            )
-        )
+        self._turn._start_call(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -56,7 +59,7 @@ class Call:
         elif error is not None:
             output = f"{output}\n{type(error).__name__}: {text(error)}".lstrip()
             self._turn._tool_error = error
-        self._turn._writer.send(ev.CallEnded(call=self._id, outcome=outcome, output=output, code=self._code))
+        self._turn._end_call(self._id, outcome, output, self._code)
         if error is None:
             self._turn._stop_if_cancelled()
 
@@ -66,25 +69,45 @@ class Compaction:
 
     def __init__(self, writer: EventWriter, trigger: ev.Trigger, running: set["Compaction"]) -> None:
         self.tokens_after: int | None = None
-        if not isinstance(trigger, str) or trigger not in get_args(ev.Trigger):
-            log.warning("a compaction's trigger is manual, threshold or overflow, not %r", text(trigger))
-            trigger = ""
-        self._writer, self._trigger, self._running = writer, trigger, running
+        self._writer, self._running = writer, running
+        self._trigger: ev.Trigger = choice("a compaction's trigger", trigger, ev.Trigger, "")
+        self._started = self._ended = False
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
+        """The attempt begins."""
+        self._started, self._ended = True, False
         self._running.add(self)
         self._writer.send(ev.CompactionStarted(trigger=self._trigger))
+
+    def end(self, outcome: ev.CompactionOutcome = "ok", *, error: BaseException | str | None = None) -> None:
+        """Needs no `start`, and only the first call counts. With `error`, it has failed."""
+        if self._ended:
+            return
+        self._ended = True
+        self._running.discard(self)
+        failed: ev.CompactionOutcome = "failed"
+        outcome = (
+            choice("a compaction's outcome", outcome, ev.CompactionOutcome, failed)
+            if error is None
+            else failed
+        )
+        causes = []
+        if error is not None:
+            cause = failure(error, from_model=False)
+            causes = [
+                failure(error, "compaction.failed", from_model=False) if cause.code == "unknown" else cause
+            ]
+            self._writer.last_error = error
+        tokens = count("tokens_after", self.tokens_after) if outcome == "ok" else None
+        trigger = "" if self._started else self._trigger
+        self._writer.send(*causes, ev.CompactionEnded(outcome=outcome, trigger=trigger, tokens_after=tokens))
+
+    def __enter__(self) -> Self:
+        self.start()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._running.discard(self)
-        if error is None:
-            self._writer.send(ev.CompactionEnded(tokens_after=count("tokens_after", self.tokens_after)))
-        elif isinstance(error, Exception):
-            cause = failure(error, from_model=False)
-            if cause.code == "unknown":
-                cause = failure(error, "compaction.failed", from_model=False)
-            self._writer.send(cause, ev.CompactionEnded(outcome="failed"))
-            self._writer.last_error = error
+        if isinstance(error, Exception | None):
+            self.end(error=error)
         else:
-            self._writer.send(ev.CompactionEnded(outcome="cancelled"))
+            self.end("cancelled")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -9,6 +10,11 @@ from turnwatch.core import events as ev
 from turnwatch.emit._values import amount, contained, log
 from turnwatch.protocol.messages import Header
 from turnwatch.protocol.spool_file import SpoolFile, spool_path
+
+
+def session_path(runtime: str, id: str) -> Path:
+    """Two frameworks may well give the same id."""
+    return spool_path(id if runtime == "native" else f"{runtime}.{id}")
 
 
 class EventWriter:
@@ -24,13 +30,20 @@ class EventWriter:
     def works(self) -> bool:
         return self._file is not None and not self._failing
 
+    @property
+    def taken_over(self) -> bool:
+        """Whether another process has continued the session since this one last wrote."""
+        return self._file is not None and self._file.has_grown()
+
     def now(self) -> float:
         with contained("the clock"):
             return amount("the time", self._clock()) or time.time()
         return time.time()
 
     def open(self, header: Header, info: ev.SessionInfo) -> None:
-        self._file = SpoolFile(spool_path(header.session), header, replace(info, time=header.time))
+        self._file = SpoolFile(
+            session_path(header.runtime, header.session), header, replace(info, time=header.time)
+        )
         self.send()
 
     def close(self) -> None:

@@ -136,6 +136,13 @@ class SpoolFile:
     def is_behind(self) -> bool:
         return bool(self._backlog) or not self._opened
 
+    def has_grown(self) -> bool:
+        """Whether somebody else has appended since the last write."""
+        try:
+            return not self.is_behind and os.stat(self.path).st_size > self._size
+        except OSError:  # the next write makes it again, or reports why it cannot
+            return False
+
     def _flush(self) -> None:
         try:
             file = os.open(self.path, _FLAGS, 0o600)
