@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from turnwatch.cli.common import Unusable, open_monitor
+from turnwatch.protocol.attendance import attending
 
 
 def open_app(
@@ -22,7 +23,8 @@ def open_app(
 
         print_sessions(sources, via, local, as_json=as_json, read_only=read_only)
         return False
-    with open_monitor(sources, via, local, read_only) as monitor:
+    sees_this_host = not read_only and (local or not (sources or via))
+    with open_monitor(sources, via, local, read_only) as monitor, attending(sees_this_host):
         monitor.start()  # the first look happens while Textual is being imported
         # The app paces itself, and a key should not wait for a frame.
         os.environ.setdefault("TEXTUAL_FPS", "200")
