@@ -1,6 +1,5 @@
 """Open requests: how much of one is kept, and merging what several sources show of them."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -25,6 +24,8 @@ def kind_of(request: RequestOpened) -> Literal["approval", "question", "plan"]:
 
 def digest(request: RequestOpened) -> str:
     """Of all that an operator is shown, to tell whether a request is still the one that they saw."""
+    import hashlib
+
     shown = (request.kind, request.text, request.detail, request.cwd, request.questions)
     return hashlib.sha256(ascii(msgspec.to_builtins(shown)).encode()).hexdigest()[:32]
 

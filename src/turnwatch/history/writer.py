@@ -118,6 +118,10 @@ def load_bookmark(history: History, name: str) -> Bookmark:
     return Bookmark(name, *row or ())
 
 
+def stored_formats(history: History) -> list[str]:
+    return [name for (name,) in history.db.execute("SELECT DISTINCT CAST(format AS TEXT) FROM sources")]
+
+
 def load_signatures(history: History, versions: Mapping[str, int]) -> dict[str, str]:
     """Of the sources that were read to their end by today's decoders, or have been pruned since."""
     rows: Sequence[tuple[str, str, str, int, bool]] = history.db.execute(

@@ -67,7 +67,7 @@ def whole_text(monitor: Monitor, placed: Placed, field: str) -> WholeText:
 
 
 def format_of(monitor: Monitor, source: str) -> Format | None:
-    return registry.formats().get(load_bookmark(monitor.history, source).format)
+    return registry.format_named(load_bookmark(monitor.history, source).format)
 
 
 def read_records(monitor: Monitor, events: Iterable[Placed]) -> dict[tuple[str, int], bytes]:

@@ -115,9 +115,23 @@ def _commands_of(runtime: Runtime) -> dict[str, "click.Command"]:
 
 @functools.cache
 def formats() -> dict[str, Format]:
-    found = [format for runtime in runtimes() for format in runtime.formats]
-    found += [format for runtime in runtimes() for format, _ in runtime.databases]
-    return {format.name: format for format in found}
+    """This imports every decoder, which `format_named` does not."""
+    return {name: format for runtime in runtimes() for name, format in _own_formats(runtime).items()}
+
+
+def format_named(name: str) -> Format | None:
+    owner = next((runtime for runtime in runtimes() if name.startswith(f"{runtime.name}/")), None)
+    if owner and name not in _plugin_formats and (format := _own_formats(owner).get(name)):
+        return format
+    return formats().get(name) if name else None
+
+
+def _own_formats(runtime: Runtime) -> dict[str, Format]:
+    try:
+        return {format.name: format for format in _formats_of(runtime)}
+    except Exception as error:  # noqa: BLE001 - a runtime may import its decoders only now
+        _blame(f"runtime {runtime.name}", "it cannot be loaded", error)
+        return {}
 
 
 def recognise(records: Sequence[dict[str, Any]]) -> Format | None:

@@ -29,7 +29,7 @@ def header_of(format: Format, first: Batch) -> Header | None:
 
 def with_header(first: Batch, header: Header) -> Batch:
     """The first batch of a file's new content, after the old header if it has none and goes on in that format."""
-    format = registry.formats().get(header.format)
+    format = registry.format_named(header.format)
     lines = (line for line in first.records[:RECORDS_TRIED] if len(line) <= LONGEST_TRIED)
     records = [record for line in lines for record in repair(line).records]
     if format is None or not records or registry.recognise(list(map(msgspec.json.decode, records))):

@@ -88,7 +88,7 @@ class Indexer:
             self._uncontested_reads = (
                 self._uncontested_reads + 1 if stored.token == self.bookmark.token else 0
             )
-        format = self._given_format or registry.formats().get(stored.format)
+        format = self._given_format or registry.format_named(stored.format)
         current = format is not None and (format.name, format.version) == (stored.format, stored.version)
         pruned = not stored.position
         if (current or pruned) and stored.signature == signature:

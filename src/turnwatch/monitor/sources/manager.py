@@ -14,7 +14,7 @@ from turnwatch.config import Sources
 from turnwatch.core.view import View
 from turnwatch.history.sessions import Scope, any_below
 from turnwatch.history.store import History
-from turnwatch.history.writer import load_signatures, outdated_sources
+from turnwatch.history.writer import load_signatures, outdated_sources, stored_formats
 from turnwatch.monitor.problems import Problem
 from turnwatch.monitor.sources.arguments import label
 from turnwatch.monitor.sources.backlog import WORTH_A_WORKER, Backlog
@@ -54,10 +54,7 @@ class SourceManager:
         self.background = False  # nobody waits for the backlog
         asked = discover and settings.discover
         runtimes = [r for r in registry.runtimes() if r.name not in settings.ignore] if asked else []
-        formats = (
-            [f for f in registry.formats().values() if f.runtime not in settings.ignore] if asked else []
-        )
-        self._wanted_versions = {format.name: format.version for format in formats}
+        self._is_wanted: Callable[[str], bool] = lambda runtime: asked and runtime not in settings.ignore
         self._changed: set[str] = set()
         self._changed_lock = threading.Lock()
         self._new: list[TrackedSource] = []
@@ -125,11 +122,13 @@ class SourceManager:
         if self._discovers:
             self._discovery.add_folder(Folder(state_folder() / NOTES, "*.jsonl"))
         self._discovery.ask_runtimes()
-        for path in outdated_sources(self._history, self._wanted_versions):
+        formats = list(filter(None, map(registry.format_named, stored_formats(self._history))))
+        wanted = {format.name: format.version for format in formats if self._is_wanted(format.runtime)}
+        for path in outdated_sources(self._history, wanted):
             self._discovery.add_if_still_there(path)
         self._sources.take_new()
         self._new = []
-        known = load_signatures(self._history, {f.name: f.version for f in registry.formats().values()})
+        known = load_signatures(self._history, {format.name: format.version for format in formats})
         sources = list(self._sources.by_name.values())
         measured = self._poller.measure(sources)
         self._poller.adopt_recent(sources)

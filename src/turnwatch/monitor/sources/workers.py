@@ -138,7 +138,7 @@ def _main() -> None:
     import pickle
 
     path, jobs, counter, parent = pickle.load(sys.stdin.buffer)
-    sources = [TrackedSource(reader, registry.formats().get(format)) for reader, format in jobs]
+    sources = [TrackedSource(reader, registry.format_named(format)) for reader, format in jobs]
     _work(History(path), WorkQueue(sources, counter), 1, parent)
 
 

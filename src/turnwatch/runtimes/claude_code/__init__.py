@@ -1,20 +1,19 @@
 """Claude Code, described in docs/runtimes/claude-code.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
 from turnwatch.paths import state_folder
-from turnwatch.runtimes.api import Check, Folder, Headless, Presence, Refused, Runtime, Source
+from turnwatch.runtimes.api import Check, Folder, Format, Headless, Presence, Refused, Runtime, Source
 from turnwatch.runtimes.claude_code import addon_controls, mod_files
 from turnwatch.runtimes.claude_code.addon.sockets import socket_folder
 from turnwatch.runtimes.claude_code.errors import SPELLINGS
-from turnwatch.runtimes.claude_code.headless import headless
 from turnwatch.runtimes.claude_code.presence import NAME, presences
 from turnwatch.runtimes.claude_code.registry import Registry, config_folder, registry_folder
 from turnwatch.runtimes.claude_code.settings import AddOn, mod_turned_off, settings_path
-from turnwatch.runtimes.claude_code.stream import STREAM
 from turnwatch.runtimes.claude_code.transcript import TRANSCRIPT
 
 _WITHOUT_MOD = "Without it, cancel and compact need tmux, and retries are not seen"
@@ -24,13 +23,18 @@ class ClaudeCode(Runtime):
     """Finds Claude Code's transcripts and live processes. One thread at a time may call it."""
 
     name = NAME
-    formats = (TRANSCRIPT, STREAM)
     spellings = SPELLINGS
     tested_version = "2.1.358"
     installer: AddOn = AddOn()
 
     def __init__(self) -> None:
         self._registry = Registry()
+
+    @cached_property
+    def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.claude_code.stream import STREAM
+
+        return TRANSCRIPT, STREAM
 
     def discover(self) -> Iterable[Source]:
         return [Folder(config_folder() / "projects", "*.jsonl", TRANSCRIPT)]
@@ -43,6 +47,8 @@ class ClaudeCode(Runtime):
         return addon_controls.with_addon(found, self._registry.read()[0], sessions)
 
     def headless(self, command: Sequence[str]) -> Headless | None:
+        from turnwatch.runtimes.claude_code.headless import headless
+
         return headless(command)
 
     def doctor(self) -> Iterable[Check]:

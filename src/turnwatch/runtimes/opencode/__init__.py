@@ -3,26 +3,31 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path, PurePath
 
 from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
-from turnwatch.runtimes.api import Check, Database, Headless, Presence, Refused, Runtime, Source, Stream
-from turnwatch.runtimes.opencode.bus import DATABASE, EVENTS
-from turnwatch.runtimes.opencode.export import EXPORT
-from turnwatch.runtimes.opencode.follow import follow_process, follow_url
-from turnwatch.runtimes.opencode.presence import presence_of
+from turnwatch.runtimes.api import (
+    Check,
+    Database,
+    Format,
+    Headless,
+    Presence,
+    Refused,
+    Rows,
+    Runtime,
+    Source,
+    Stream,
+)
+from turnwatch.runtimes.opencode.places import database_paths
 from turnwatch.runtimes.opencode.processes import Instances
 from turnwatch.runtimes.opencode.records import ERROR_CODES
-from turnwatch.runtimes.opencode.rows import OpenCodeRows, database_paths
-from turnwatch.runtimes.opencode.run_output import RUN_OUTPUT
 from turnwatch.runtimes.opencode.server import Server, is_opencode
 from turnwatch.runtimes.opencode.v2.records import ERROR_CODES as ERROR_CODES_2
 from turnwatch.runtimes.opencode.v2.service import registry_folder
 
-_ROWS = OpenCodeRows()
 _NAMES = {
     **ERROR_CODES,
     **ERROR_CODES_2,
@@ -49,8 +54,6 @@ class OpenCode(Runtime):
     """The OpenCode runtime, for 1.x and 2. Only the monitor's loop calls it."""
 
     name = "opencode"
-    formats = (EVENTS, RUN_OUTPUT, EXPORT)
-    databases = ((DATABASE, _ROWS),)
     spellings = _SPELLINGS
     tested_version = "2.2.5"
 
@@ -58,14 +61,35 @@ class OpenCode(Runtime):
         self._instances = Instances()
         self._given: dict[str, Server] = {}
 
+    @cached_property
+    def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.opencode.bus import EVENTS
+        from turnwatch.runtimes.opencode.export import EXPORT
+        from turnwatch.runtimes.opencode.run_output import RUN_OUTPUT
+
+        return EVENTS, RUN_OUTPUT, EXPORT
+
+    @cached_property
+    def databases(self) -> Sequence[tuple[Format, Rows]]:  # type: ignore[override]
+        from turnwatch.runtimes.opencode.bus import DATABASE
+        from turnwatch.runtimes.opencode.rows import OpenCodeRows
+
+        return ((DATABASE, OpenCodeRows()),)
+
     def discover(self) -> Iterable[Source]:
         for path in database_paths():
-            yield Database(path, DATABASE, _ROWS)
+            yield Database(path, *self.databases[0])
         for instance in self._instances.scan():
             if server := instance.server:
+                from turnwatch.runtimes.opencode.bus import EVENTS
+                from turnwatch.runtimes.opencode.follow import follow_process
+
                 yield Stream(server.name, EVENTS, partial(follow_process, instance, server))
 
     def open_url(self, url: str) -> Iterable[Source]:
+        from turnwatch.runtimes.opencode.bus import EVENTS
+        from turnwatch.runtimes.opencode.follow import follow_url
+
         server = Server.at(url)
         if server is None or not is_opencode(server):
             return ()
@@ -82,6 +106,8 @@ class OpenCode(Runtime):
         ours = self.own(sessions)
         if not ours:
             return {}
+        from turnwatch.runtimes.opencode.presence import presence_of
+
         instances, databases = self._instances.scan(), list(map(str, database_paths()))
         found = {session.key: presence_of(session, instances, self._given, databases) for session in ours}
         return {key: presence for key, presence in found.items() if presence}
@@ -95,6 +121,8 @@ class OpenCode(Runtime):
         if not command or PurePath(command[0]).stem not in ("opencode", "opencode2"):
             return None
         if "run" in command and ("--format=json" in command or ("--format", "json") in pairwise(command)):
+            from turnwatch.runtimes.opencode.run_output import RUN_OUTPUT
+
             return Headless(RUN_OUTPUT)
         raise Refused("OpenCode must print JSON: use `opencode run --format json`")
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from turnwatch.channels.database import open_read_only
 from turnwatch.runtimes.api import Check, Unreadable
 from turnwatch.runtimes.instances import unverified_checks
+from turnwatch.runtimes.opencode.places import data_folder, database_paths
 from turnwatch.runtimes.opencode.processes import Instance, is_opencode_process
-from turnwatch.runtimes.opencode.rows import data_folder, database_paths, session_tables
+from turnwatch.runtimes.opencode.rows import session_tables
 from turnwatch.runtimes.opencode.v2.api import active
 
 _VERSIONS = {"session": "1.x", "session_v2": "2"}

@@ -11,10 +11,10 @@ from turnwatch.channels.processes import environment_of
 from turnwatch.core.limits import SLACK
 from turnwatch.runtimes.opencode.bus import PRESENT, is_read, is_unknown, read_envelope, record
 from turnwatch.runtimes.opencode.database import unfinished_folders
+from turnwatch.runtimes.opencode.places import database_paths
 from turnwatch.runtimes.opencode.plans import with_plan
 from turnwatch.runtimes.opencode.processes import Instance
 from turnwatch.runtimes.opencode.replay import Message, replay
-from turnwatch.runtimes.opencode.rows import database_paths
 from turnwatch.runtimes.opencode.server import LATEST_SESSIONS, SILENCE, Server, session_path
 from turnwatch.runtimes.opencode.tables import columns
 from turnwatch.runtimes.opencode.v2.events import WINDOW

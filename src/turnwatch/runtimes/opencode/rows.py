@@ -1,8 +1,6 @@
 """OpenCode's database, which holds the tables of 1.x, those of 2, or after an upgrade both."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -17,17 +15,6 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 _CHANGED = "OpenCode may have changed its format, so upgrade turnwatch"
-
-
-def data_folder() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "opencode").absolute()
-
-
-def database_paths() -> list[Path]:
-    """Preview releases each have a database of their own."""
-    folder = data_folder()
-    chosen = [folder / name] if (name := os.environ.get("OPENCODE_DB")) else []
-    return [path for path in dict.fromkeys([*chosen, *sorted(folder.glob("opencode*.db"))]) if path.is_file()]
 
 
 def session_tables(connection: "Connection") -> list[str]:

@@ -12,10 +12,10 @@ import msgspec
 from turnwatch.channels.processes import ProcessId
 from turnwatch.runtimes.api import Refused
 from turnwatch.runtimes.opencode.listening import listening_at
-from turnwatch.runtimes.opencode.replay import Message
 
 if TYPE_CHECKING:
     from turnwatch.channels.http import Endpoint
+    from turnwatch.runtimes.opencode.replay import Message
 
 T = TypeVar("T")
 PATIENCE = 30.0  # the first request for a folder loads its project
@@ -137,8 +137,10 @@ class Server:
         found = self.get("/session/status", dict[str, dict[str, Any]], directory=folder)
         return {session: status for session, status in found.items() if status.get("type") != "idle"}
 
-    def messages(self, session: str, folder: str, limit: int = 0) -> list[Message]:
+    def messages(self, session: str, folder: str, limit: int = 0) -> list["Message"]:
         """The latest `limit`, or all, oldest first."""
+        from turnwatch.runtimes.opencode.replay import Message
+
         return self.get(session_path(session, "message"), list[Message], directory=folder, limit=limit)
 
 

@@ -1,17 +1,15 @@
 """pi, the coding agent. See docs/runtimes/pi.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
-from turnwatch.runtimes.api import Check, Folder, Headless, Presence, Runtime, Source
+from turnwatch.runtimes.api import Check, Folder, Format, Headless, Presence, Runtime, Source
 from turnwatch.runtimes.instances import unverified_checks
-from turnwatch.runtimes.pi.headless import headless
 from turnwatch.runtimes.pi.install import Extension
 from turnwatch.runtimes.pi.places import agent_folder, session_folders
-from turnwatch.runtimes.pi.presence import is_pi, presences, running
 from turnwatch.runtimes.pi.session_file import SESSION_FILE
-from turnwatch.runtimes.pi.stream import STREAM
 
 # An earlier extension gives every dialog this id, and takes no answers. The hint shows only for a missing action.
 _ANY_DIALOG = "dialog"
@@ -38,10 +36,15 @@ class Pi(Runtime):
     """The pi runtime: its session files, its extension and its headless modes."""
 
     name = "pi"
-    formats = (STREAM, SESSION_FILE)
     spellings = _SPELLINGS
     tested_version = "1.10.0"
     installer = Extension()
+
+    @cached_property
+    def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.pi.stream import STREAM
+
+        return STREAM, SESSION_FILE
 
     def discover(self) -> Iterable[Source]:
         usual, *chosen = session_folders()
@@ -49,11 +52,16 @@ class Pi(Runtime):
         return [Folder(usual, "*.jsonl", SESSION_FILE), *(Folder(folder, "*.jsonl") for folder in chosen)]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
-        ours = self.own(sessions)
+        if not (ours := self.own(sessions)):
+            return {}
+        from turnwatch.runtimes.pi.presence import presences
+
         outdated = {s.key: _OUTDATED for s in ours if s.pending and s.pending.request == _ANY_DIALOG}
-        return outdated | dict(presences(ours)) if ours else {}
+        return outdated | dict(presences(ours))
 
     def doctor(self) -> Iterable[Check]:
+        from turnwatch.runtimes.pi.presence import is_pi, running
+
         if not agent_folder().is_dir():
             yield Check(
                 False, f"not found: there is no {agent_folder()} (set PI_CODING_AGENT_DIR if it is elsewhere)"
@@ -69,6 +77,8 @@ class Pi(Runtime):
         yield Extension().check()
 
     def headless(self, command: Sequence[str]) -> Headless | None:
+        from turnwatch.runtimes.pi.headless import headless
+
         return headless(command)
 
 
