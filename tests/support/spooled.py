@@ -10,7 +10,7 @@ from turnwatch.core.merge import merge
 from turnwatch.core.session import Sighting, Status
 from turnwatch.core.view import SessionKey, View
 from turnwatch.paths import spool_folder
-from turnwatch.runtimes.native.control import presence_of
+from turnwatch.runtimes.native.control import Agents
 from turnwatch.runtimes.native.decode import NativeDecoder
 
 
@@ -38,7 +38,7 @@ def sessions():
                 folds[event.session].apply(event)
         for fold in folds.values():
             key, sightings = fold.view.key, [Sighting(1, str(path), fold.view)]
-            presence = presence_of(merge(key, sightings, Status(), time.time()))
+            presence = Agents().presence_of(merge(key, sightings, Status(), time.time()))
             session = merge(key, sightings, presence.status if presence else Status(), time.time())
             session.can = tuple(presence.controls if presence else ())
             found.append(session)
@@ -55,4 +55,4 @@ def look(condition=lambda session: True, title=None):
 
 def act(action, session, text=""):
     """Raises `Refused` if the agent does. Returns its note for the receipt."""
-    return presence_of(session).controls[action].send(order_for(action, session, text), session)
+    return Agents().presence_of(session).controls[action].send(order_for(action, session, text), session)

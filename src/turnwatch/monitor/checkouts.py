@@ -4,11 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Iterable
+from math import inf
 
 from turnwatch.channels.git import Checkout, checkout_of
 from turnwatch.core.secrets import mask
 
 REREAD = 5.0  # seconds
+REREAD_PER_FOLDER = 0.02  # with hundreds of folders, each is read less often
 PATIENCE = 1.0  # after which a folder is taken to hang, as on a lost network mount
 
 
@@ -20,7 +22,7 @@ class Checkouts:
         self._reading: set[str] = set()
         self._news = threading.Event()
         self._reader: threading.Thread | None = None
-        self._began = self._read_all = -REREAD
+        self._began = self._read_all = -inf
 
     def of(self, folder: str) -> Checkout | None:
         return self._known.get(folder)
@@ -32,7 +34,7 @@ class Checkouts:
             return
         known = set(self._known)
         due = folders - known
-        if now - self._read_all >= REREAD:
+        if now - self._read_all >= max(REREAD, len(folders) * REREAD_PER_FOLDER):
             self._read_all, due = now, folders
             for folder in known - folders:
                 del self._known[folder]

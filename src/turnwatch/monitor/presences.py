@@ -104,7 +104,9 @@ class Presences:
             if probed.outdated and not probed.awaited:
                 probed.outdated = False
                 touched |= self._ask_one(runtime, probed, sessions, None)
-        known = {key: presence for key, presence in self.known.items() if key not in touched}
+        known = dict(self.known)
+        for key in touched:
+            known.pop(key, None)
         for probed in self._runtimes.values():
             for key in touched.intersection(said := probed.presences):
                 known[key] = joined(known[key], said[key]) if key in known else said[key]
@@ -137,12 +139,22 @@ class Presences:
         if answer.about is None:
             probed.presences, probed.asked, probed.heard = answer.presences, answer.asked, time.time()
             probed.awaited = probed.doubted = False
-            return {*before, *probed.presences}
+            return _differing(before, answer.presences)
         for key in answer.about:
             before.pop(key, None)
         before |= answer.presences
         probed.awaited, probed.outdated = False, probed.outdated or probed.doubted
         return answer.about
+
+
+def _differing(
+    before: Mapping[SessionKey, Presence], after: Mapping[SessionKey, Presence]
+) -> set[SessionKey]:
+    """All but the live sessions that have the very same presence again."""
+    new = {
+        key for key, presence in after.items() if not (before.get(key) is presence and presence.status.alive)
+    }
+    return new | (before.keys() - after.keys())
 
 
 def _knows(runtime: Runtime, probed: _RuntimeState, key: SessionKey) -> bool:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
+from itertools import islice
+from operator import attrgetter, is_
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,12 +25,22 @@ from turnwatch.monitor.sources.compatibility import compatibility_problems
 from turnwatch.runtimes.api import Presence
 
 DEEPEST = 32  # sub-agents of sub-agents; it also ends a cycle of parents
+DIAGNOSED_EACH_TICK = 1000  # more sessions than this take turns
 UNSTORED = -1  # the id of a provisional view, which has no rows in history
 
 
 class _Family(Struct, gc=False):
     members: list[Session]  # a session, then its sub-agents
     order: tuple[int, float, SessionKey]
+
+
+class _Diagnosis(Struct, gc=False):
+    """A family, and what it was made from."""
+
+    merged: Session
+    presence: Presence
+    below: Sequence[_Family]
+    family: _Family
 
 
 _Children = dict[SessionKey | None, list[Session]]
@@ -57,8 +68,8 @@ class SessionTable:
         self._sightings: dict[SessionKey, list[Sighting]] = {}
         self._merged: dict[SessionKey, Session] = {}
         self._stale: set[SessionKey] = set()
-        # Between ticks, a session without sub-agents is diagnosed again only if it or its presence changes.
-        self._diagnosed: dict[SessionKey, tuple[Session, Presence, _Family]] = {}
+        # Between ticks, a session is diagnosed again only if it, its presence or a sub-agent changes.
+        self._diagnosed: dict[SessionKey, _Diagnosis] = {}  # the oldest first
         self._acknowledgements: dict[tuple[SessionKey, str], operator.Acknowledgement] = {}
         self._problems: dict[SessionKey, list[Problem]] = {}
         self._loaded_sources: set[str] = set()
@@ -97,8 +108,12 @@ class SessionTable:
         self.load({*keys, *self._sightings})
 
     def load_acknowledgements(self, now: float) -> None:
-        self._acknowledgements = operator.acknowledgements(self._history, now - RECENT)
-        self._diagnosed.clear()
+        before, self._acknowledgements = (
+            self._acknowledgements,
+            operator.acknowledgements(self._history, now - RECENT),
+        )
+        if self._acknowledgements != before:
+            self._diagnosed.clear()
 
     def load(self, keys: Iterable[SessionKey]) -> None:
         ignored = self._config.sources.ignore if self._scope is None else ()
@@ -147,6 +162,7 @@ class SessionTable:
         self._problems.pop(key, None)
         self._sightings.pop(key, None)
         self._merged.pop(key, None)
+        self._diagnosed.pop(key, None)
         self._stale.discard(key)
 
     def load_changes(self, now: float) -> list[SessionKey]:
@@ -166,9 +182,10 @@ class SessionTable:
 
     def refresh_all(self, now: float) -> None:
         """Time has passed, or a link has changed. Sessions that have grown old leave."""
-        self._diagnosed.clear()
-        horizon = self._horizon(now)
-        parents = {session.parent_key for session in self._merged.values() if session.updated >= horizon}
+        for key in list(islice(self._diagnosed, DIAGNOSED_EACH_TICK)):
+            del self._diagnosed[key]
+        horizon, is_linked = self._horizon(now), self._is_linked
+        parents = {s.parent_key for s in self._merged.values() if s.parent and s.updated >= horizon}
         for key, session in list(self._merged.items()):
             if (
                 session.updated < horizon
@@ -177,12 +194,12 @@ class SessionTable:
                 and key not in parents
             ):
                 self._drop(key)
-            elif (
-                (session.state in BUSY and session.updated < now - RECENT)
-                or any(s.linked != self._is_linked(s.source) for s in session.sightings)
-                or (session.state == "unknown" and session.updated >= now - RECENT)
-            ):
+            elif session.state in (BUSY if session.updated < now - RECENT else ("unknown",)):
                 self._stale.add(key)
+            else:
+                for sighting in session.sightings:
+                    if sighting.linked != is_linked(sighting.source):
+                        self._stale.add(key)
 
     def drop_misdated(self, now: float) -> None:
         """An old session is loaded as recent if its last record is dated ahead."""
@@ -266,10 +283,11 @@ class SessionTable:
             if key in below:
                 continue
             known = None if key in children else self._diagnosed.get(key)
-            if known and known[0] is session and known[1] is presences.get(key, NO_PRESENCE):
-                families.append(known[2])
-            else:
-                heads.append(session)
+            if known and known.merged is session and not known.below:
+                if known.presence is presences.get(key, NO_PRESENCE):
+                    families.append(known.family)
+                    continue
+            heads.append(session)
         placed = merged.keys() - below
         families += (self._family_of(session, children, placed, clock) for session in heads)
         if len(placed) < len(merged):  # their parents form a cycle
@@ -281,20 +299,19 @@ class SessionTable:
         self, session: Session, children: _Children, placed: set[SessionKey], clock: Clock, depth: int = 0
     ) -> _Family:
         placed.add(session.key)
-        if session.key not in children:
-            return self._alone(session, clock)
-        below = [child for child in children[session.key] if child.key not in placed and depth < DEEPEST]
-        families = sorted((self._family_of(c, children, placed, clock, depth + 1) for c in below), key=_ORDER)
-        head = self._complete(session, [each.members[0] for each in families], clock)
-        return _family([head, *(member for each in families for member in each.members)])
-
-    def _alone(self, merged: Session, clock: Clock) -> _Family:
-        presence = self.presences.of(merged.key)
-        known = self._diagnosed.get(merged.key)
-        if known is None or known[0] is not merged or known[1] is not presence:
-            known = (merged, presence, _family([self._complete(merged, (), clock)]))
-            self._diagnosed[merged.key] = known
-        return known[2]
+        below: list[_Family] = []
+        if session.key in children and depth < DEEPEST:
+            unplaced = [child for child in children[session.key] if child.key not in placed]
+            below += (self._family_of(child, children, placed, clock, depth + 1) for child in unplaced)
+            below.sort(key=_ORDER)
+        presence, known = self.presences.of(session.key), self._diagnosed.get(session.key)
+        if known and known.merged is session and known.presence is presence:
+            if len(below) == len(known.below) and all(map(is_, below, known.below)):
+                return known.family
+        head = self._complete(session, [each.members[0] for each in below], clock)
+        family = _family([head, *(member for each in below for member in each.members)])
+        self._diagnosed[session.key] = _Diagnosis(session, presence, below, family)
+        return family
 
     def _complete(self, merged: Session, children: Sequence[Session], clock: Clock) -> Session:
         session = replace(merged)

@@ -145,7 +145,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
         if self.scheme.file_changed():
             self.use_theme(self.scheme.name)
         # After a quiet minute, every age on the screen is in minutes.
-        if time.monotonic() - self._pulled > (0.5 if self.monitor.changed_within(70) else 5):
+        if time.monotonic() - self._pulled > (0.5 if self.monitor.changed_within(70) else 6):
             self._pull()
 
     # Messages

@@ -26,7 +26,11 @@ def _with_few_finished_sub_agents(
     listed: set[SessionKey] = set()
     for session in sessions:
         listed.add(session.key)
-        if session.parent_key in listed and not (session.state in BUSY or session.findings):
+        if (
+            session.parent
+            and session.parent_key in listed
+            and not (session.state in BUSY or session.findings)
+        ):
             finished[session.parent_key] += 1
             if finished[session.parent_key] > FINISHED_SUB_AGENTS and session.key not in keep:
                 continue

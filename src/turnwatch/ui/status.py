@@ -18,7 +18,7 @@ from turnwatch.ui.wording import clock
 MOST_NOTICES = 2  # of each kind
 MOST_QUOTA_LINES = 2
 _BETWEEN_ACCOUNTS = ("   ", "")
-_BUSY = {"retrying": "working", "compacting": "working"}
+_BUSY = ("retrying", "compacting")  # counted as working
 
 
 def header(snapshot: Snapshot, error_rate: Sequence[int], read_only: bool, width: int) -> Line:
@@ -62,14 +62,14 @@ def _fits_beside(counts: Line, quota: Line, width: int) -> bool:
 
 def _counts(snapshot: Snapshot, read_only: bool, width: int) -> Line:
     # A sub-agent's trouble shows on its parent too, and must not count twice. But it may wait while its parent is idle.
-    states = {session.key: session.state for session in snapshot.sessions}
-    words = (
-        state_word(session)
-        for session in snapshot.sessions
-        if not session.dismissed
-        and (session.parent_key not in states or session.state == "waiting" != states[session.parent_key])
-    )
-    counts = Counter(_BUSY.get(word, word) for word in words)
+    counted = [session for session in snapshot.sessions if not session.dismissed]
+    if any(session.parent for session in counted):
+        states = {session.key: session.state for session in snapshot.sessions}
+        counted = [
+            s for s in counted if s.parent_key not in states or s.state == "waiting" != states[s.parent_key]
+        ]
+    counts = Counter(map(state_word, counted))
+    counts["working"] += sum(counts.pop(word, 0) for word in _BUSY)
     shown = [(counts[word], word, *STATES[word]) for word in STATES if counts[word]]
     title, mode = (" turnwatch  ", "accent bold"), ("read-only  " * read_only, "warning bold")
     spelled = joined([(f"{count} {word}", color)] for count, word, _, color in shown)

@@ -1,12 +1,14 @@
 """Whether a native agent lives, and sending actions to its socket."""
 
 from functools import partial
+from typing import NamedTuple
 
 from turnwatch.channels.processes import ProcessId, started_before
 from turnwatch.core.actions import ACTIONS, REQUEST_ACTIONS, Order
 from turnwatch.core.events import Action, Agent
-from turnwatch.core.session import Session, Status
+from turnwatch.core.session import Session, Sighting, Status
 from turnwatch.core.view import View
+from turnwatch.paths import spool_folder
 from turnwatch.protocol.control import is_own_socket, send_message
 from turnwatch.protocol.messages import DENY_MESSAGE, Message
 from turnwatch.runtimes.api import Control, Presence
@@ -20,35 +22,64 @@ NOT_SHOWN = (
 )
 
 
-def presence_of(session: Session) -> Presence | None:
-    alive: bool | None = None
-    pid = None
-    controls: dict[Action, Control] = {}
-    unproven = False
-    for sighting in session.sightings:
-        view, agent = sighting.view, sighting.view.agent
-        if agent is None:
-            continue
-        process = None if view.ended else _running_process(agent)
-        unknowable = agent.pid is None or in_another_namespace(agent)
-        lives = True if process else None if unknowable and not view.ended else False
-        if lives is False:
-            # A session can go on in a later process that does not report here.
-            if not alive and view.updated >= session.updated - LATER_PROCESS_AFTER:
-                alive = False
-            continue
-        if not is_written_by_its_agent(sighting):
-            unproven = True
-            continue
-        alive, pid = lives or alive, process.pid if process else pid
-        if is_own_socket(agent.socket):
-            controls = _controls(session, view, agent) | controls
-        if process and agent.pid_start and not session.parent:
-            controls["terminate"] = terminate(process)
-    if alive is None and not controls and not unproven:
-        return None
-    hint = NOT_SHOWN if unproven and not controls else "the agent does not offer that action"
-    return Presence(Status(alive), controls, hint, pid)
+class _Facts(NamedTuple):
+    """What the system shows of the agent in one sighting."""
+
+    process: ProcessId | None
+    listens: bool
+    wrote_it: bool  # true for any file in the user's own spool folder, whose owner is still to be checked
+
+
+class Agents:
+    """The agents as one probe finds them. A process that runs many sessions is looked at once."""
+
+    def __init__(self) -> None:
+        self._spool = f"{spool_folder()}/"
+        self._seen: dict[tuple[object, ...], _Facts] = {}
+
+    def facts_of(self, session: Session) -> list[_Facts | None]:
+        return [self._facts(sighting) for sighting in session.sightings]
+
+    def _facts(self, sighting: Sighting) -> _Facts | None:
+        agent = sighting.view.agent
+        if agent is None or sighting.view.ended:
+            return None
+        identity = (agent.pid, agent.pid_start or agent.since, agent.pid_namespace, agent.socket)
+        facts = self._seen.get(identity)
+        if facts is None:
+            facts = self._seen[identity] = _Facts(_running_process(agent), is_own_socket(agent.socket), True)
+        if sighting.source.startswith(self._spool) and sighting.source.rfind("/") < len(self._spool):
+            return facts
+        return facts._replace(wrote_it=is_written_by_its_agent(sighting))
+
+    def presence_of(self, session: Session) -> Presence | None:
+        alive: bool | None = None
+        pid = None
+        controls: dict[Action, Control] = {}
+        unproven = False
+        for sighting in session.sightings:
+            view, agent = sighting.view, sighting.view.agent
+            if agent is None:
+                continue
+            facts = self._facts(sighting)
+            if facts is None or not (facts.process or agent.pid is None or in_another_namespace(agent)):
+                # A session can go on in a later process that does not report here.
+                if not alive and view.updated >= session.updated - LATER_PROCESS_AFTER:
+                    alive = False
+                continue
+            if not is_written_by_its_agent(sighting):
+                unproven = True
+                continue
+            if process := facts.process:
+                alive, pid = True, process.pid
+            if facts.listens:
+                controls = _controls(session, view, agent) | controls
+            if process and agent.pid_start and not session.parent:
+                controls["terminate"] = terminate(process)
+        if alive is None and not controls and not unproven:
+            return None
+        hint = NOT_SHOWN if unproven and not controls else "the agent does not offer that action"
+        return Presence(Status(alive), controls, hint, pid)
 
 
 def _controls(session: Session, view: View, agent: Agent) -> dict[Action, Control]:

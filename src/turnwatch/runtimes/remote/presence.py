@@ -12,6 +12,7 @@ from turnwatch.core.view import SessionKey
 from turnwatch.protocol.link import in_background
 from turnwatch.protocol.messages import DENY_MESSAGE
 from turnwatch.runtimes.api import Control, Presence
+from turnwatch.runtimes.presence_cache import PresenceCache
 from turnwatch.runtimes.remote.route import Route
 from turnwatch.runtimes.remote.schemes import SCHEMES
 
@@ -27,13 +28,16 @@ class Routes:
 
     def __init__(self) -> None:
         self._routes: dict[str, Route] = {}
+        self._cache = PresenceCache()
 
     def add(self, route: Route) -> None:
         self._routes[route.name] = route
 
     def probe(self, sessions: Sequence[Session]) -> dict[SessionKey, Presence]:
         epochs = {name: route.epochs() for name, route in list(self._routes.items())}
-        return {session.key: found for session in sessions if (found := self._presence_of(session, epochs))}
+        # The routes too: a control sends through the one that it was made with.
+        facts, make = (epochs, dict(self._routes)), partial(self._presence_of, epochs=epochs)
+        return {s.key: found for s in sessions if (found := self._cache.of(s, facts, make))}
 
     def _presence_of(self, session: Session, epochs: Epochs) -> Presence | None:
         """None if no link relayed this session: a file can name a host too."""

@@ -24,6 +24,7 @@ from turnwatch.ui.widgets.row_list import RowList
 from turnwatch.ui.wording import relative, short_path
 
 FRAME_LINES = 6  # the border, the column headers and the summary
+MEASURED_ROWS = 300  # around the cursor, for the columns' widths
 
 
 class SessionsPane(RowList[Session]):
@@ -59,16 +60,20 @@ class SessionsPane(RowList[Session]):
         depths = self._depths
         depths.clear()
         for session in rows:
-            depths[session.key] = depths.get(session.parent_key, -1) + 1
+            depths[session.key] = depths.get(session.parent_key, -1) + 1 if session.parent else 0
+        start = max(min(self.cursor - MEASURED_ROWS // 2, len(rows) - MEASURED_ROWS), 0)
+        self._longest = self._measure(rows[start : start + MEASURED_ROWS])
+        super().show(rows)
+
+    def _measure(self, rows: Sequence[Session]) -> Longest:
         places = {(s.key.host, s.cwd, s.repository, s.branch): s for s in rows}.values()
-        self._longest = Longest(
-            max((len(s.name) + 2 * depths[s.key] for s in rows), default=0),
+        return Longest(
+            max((len(s.name) + 2 * self._depths[s.key] for s in rows), default=0),
             max((len(s.key.runtime_at_host) for s in rows), default=0),
             max((len(self._project(s)) for s in places), default=0),
             max((len(branch_label(s)) for s in places), default=0),
             max((len(_plan(s)) for s in rows if s.tasks), default=0),
         )
-        super().show(rows)
 
     def identity(self, row: Session) -> SessionKey:
         return row.key
