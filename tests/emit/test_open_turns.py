@@ -127,6 +127,26 @@ def test_a_compaction_is_answered_later(session, answer, outcome, detail):
     assert (receipt["outcome"], receipt["detail"]) == (outcome, detail)
 
 
+def test_a_sessions_own_compaction_outlives_a_turn(session):
+    orders = []
+    session.offer_compaction(orders.append)
+    turn = session.start_turn("Go")
+    act("compact", look())
+    turn.end()
+    orders[0].end()
+    act("compact", look())
+    orders[1].end("skipped")
+    assert [(c.trigger, c.outcome) for c in look().compactions] == [("manual", "ok"), ("manual", "skipped")]
+
+
+def test_a_question_for_the_application_shows_until_the_turn_goes_on(session):
+    turn = session.start_turn("Go")
+    turn.pause("Which city?")
+    assert (look().pending.text, look().can) == ("Which city?", ("terminate",))
+    turn.offer()
+    assert look().state == "working"
+
+
 def test_a_denials_words_stay_with_an_approval_that_takes_them(session):
     turn = session.start_turn("Go")
     turn.offer(on_steer=ignore)

@@ -31,20 +31,25 @@ class Decision(NamedTuple):
     message: str = ""
 
 
-def decide(run: Run, calls: Sequence[Asked], application_can_answer: bool = True) -> dict[str, Decision]:
-    """The answers that came in time, by call. The other approvals stay open, for the application."""
+def decide(
+    run: Run, calls: Sequence[Asked], application_can_answer: bool = True, all_or_none: bool = False
+) -> dict[str, Decision]:
+    """The answers that came in time, by call. The other approvals stay open, for the application.
+
+    With `all_or_none`, one answer makes it wait for the rest, for a framework that cannot hand on half a batch.
+    """
     approvals = open_approvals(run, calls)
-    for approval, seconds in _waits(run, approvals, application_can_answer):
+    for approval, seconds in _waits(run, approvals, application_can_answer, all_or_none):
         approval.wait(seconds)
     return _decisions(run, approvals)
 
 
 async def decide_async(
-    run: Run, calls: Sequence[Asked], application_can_answer: bool = True
+    run: Run, calls: Sequence[Asked], application_can_answer: bool = True, all_or_none: bool = False
 ) -> dict[str, Decision]:
     """Like `decide`, on an event loop."""
     approvals = open_approvals(run, calls)
-    for approval, seconds in _waits(run, approvals, application_can_answer):
+    for approval, seconds in _waits(run, approvals, application_can_answer, all_or_none):
         await approval.wait_async(seconds)
     return _decisions(run, approvals)
 
@@ -71,7 +76,7 @@ def _text(asked: Asked) -> str:
 
 
 def _waits(
-    run: Run, approvals: dict[str, emit.Approval], application_can_answer: bool
+    run: Run, approvals: dict[str, emit.Approval], application_can_answer: bool, all_or_none: bool
 ) -> Iterator[tuple[emit.Approval, float]]:
     """Each approval to wait for next, and for how long."""
     timeout = run.options.approval_timeout
@@ -92,7 +97,14 @@ def _waits(
                     warned = True
                     log.warning("a tool call waits for approval: run `turnwatch approve %s`", run.session.id)
         if left <= 0:
-            return
+            with (
+                run.turn._inbox.lock
+            ):  # no answer may be confirmed between the last look and the handing over
+                if not (all_or_none and any(approval.answer for approval in approvals.values())):
+                    for approval in waiting:
+                        approval.hand_over()
+                    return
+            left = math.inf
         yield waiting[0], min(left, LOOK_EVERY)
 
 
@@ -103,8 +115,6 @@ def _report_answers(run: Run, approvals: dict[str, emit.Approval]) -> None:
 
 
 def _decisions(run: Run, approvals: dict[str, emit.Approval]) -> dict[str, Decision]:
-    for approval in approvals.values():
-        approval.hand_over()  # first, so that no answer is confirmed and then missed
     _report_answers(run, approvals)
     return {
         call: Decision(approval.answer == "approved", approval.message)

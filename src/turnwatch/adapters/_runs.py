@@ -83,23 +83,28 @@ class Run:
                 self.turn.start_call(call, tool, arguments)
                 self.turn.end_call(call, "denied", message, code="tool.approval_denied")
 
-    def pause(self) -> None:
-        """The run returns to the application, which must answer its approvals."""
+    def pause(self, question: str = "") -> None:
+        """The run returns to the application, which must answer its approvals or `question`."""
         self._paused = True
-        self.turn.pause()
+        self.turn.pause(question)
         self._release()
 
     def resume(self) -> None:
         """Goes on after a pause, and then wants `turn.offer`. If the turn has ended meanwhile, `turn` is a new one."""
         self._paused = False
+        if self._claim is None:
+            self._claim = Claim.of(self.framework.runtime, self.session.id)
         self.turn.offer()
         if self.turn.ended:
             self.turn = self.session.start_turn()
 
-    def end(self, error: BaseException | None = None, outcome: TurnOutcome | None = None) -> None:
+    def end(
+        self, error: BaseException | None = None, outcome: TurnOutcome | None = None, code: str | None = None
+    ) -> None:
         """Does not wait: a cancelled turn ends by itself, with its last call."""
         self._paused = False
-        self.turn.end(error, outcome=outcome, **self._coded(error)._asdict())
+        found = self._coded(error)
+        self.turn.end(error, outcome=outcome, **found._replace(code=code or found.code)._asdict())
         self._release()
 
     def _coded(self, error: BaseException | None) -> Coded:

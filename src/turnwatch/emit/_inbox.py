@@ -71,7 +71,8 @@ class Inbox:
         self.idle_since: float | None = time.monotonic()
         self.compactions: set[Compaction] = set()
         self._on_compact, self._on_prompt = on_compact, on_prompt
-        self._accepts = {*accepts, *(() if on_compact is None else ("compact",))}
+        self._accepts = accepts
+        self._on_compact_order: Callable[[Compaction], object] | None = None
         self._offered: Collection[str] = ()  # by the latest `OpenTurn`
         self._steers: list[Steer] = []
         self._requests: dict[str, Request] = {}
@@ -81,7 +82,9 @@ class Inbox:
         self.actions = self._actions_now()  # as last announced
 
     def _actions_now(self) -> tuple[str, ...]:
-        actions = [a for a in ("cancel", "steer", "compact") if a in self._accepts or a in self._offered]
+        actions = [a for a in ("cancel", "steer") if a in self._accepts or a in self._offered]
+        if self._on_compact or self._on_compact_order or "compact" in self._offered:
+            actions.append("compact")
         kinds = {request.opened.kind for request in self._requests.values() if not request.over.done()}
         if kinds or not self._requests:  # else all that waits is the application's to answer
             actions += ["approve", "deny"]
@@ -98,6 +101,11 @@ class Inbox:
         self._offered = actions
         if changed := self._changed_actions():
             self.writer.send(*changed)
+
+    def offer_compaction(self, handler: Callable[[Compaction], object] | None) -> None:
+        with self.lock:
+            self._on_compact_order = handler
+            self.offer(self._offered)
 
     def dispatch(self, handler: Callable[[], object], on_thread: bool = False) -> "Future[None]":
         """Runs one of the agent's handlers, on its loop if it has one. The future never holds an error."""
@@ -209,10 +217,23 @@ class Inbox:
             self.turn._check_order("compact")
             if self.turn._push_compaction():
                 return
-        if self._on_compact is None:
+        if self._on_compact_order:
+            self.push_compaction(self._on_compact_order)
+        elif self._on_compact:
+            self._compact_ordered = True
+            self._compact_if_idle()
+        else:
             raise Refused("it is idle, and compacts only during a turn")
-        self._compact_ordered = True
-        self._compact_if_idle()
+
+    def push_compaction(self, handler: Callable[[Compaction], object]) -> Compaction:
+        compaction = Compaction(self.writer, "manual", self.compactions)
+        self.compactions.add(compaction)  # so that no second one is ordered meanwhile
+        try:
+            handler(compaction)
+        except Exception as error:  # noqa: BLE001 (it is logged and reported)
+            log.warning("on_compact failed", exc_info=True)
+            compaction.end(error=error)
+        return compaction
 
     # The agent's side
 
@@ -280,11 +301,11 @@ class Inbox:
     def open_request(self, turn: BaseTurn, request: Request) -> None:
         with self.lock:
             if turn.cancelled:
-                request.over.set_result(None)
+                self.hand_over(request)
                 return
             self._requests[request.opened.request] = request
             self.writer.send(*self._changed_actions(), request.opened)
-            if not (self.listening and self.writer.works):
+            if not (request.over.done() or (self.listening and self.writer.works)):
                 log.warning("nobody can be asked, so this is not approved: %s", request.opened.text)
                 self.hand_over(request)
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from turnwatch.core import events as ev
-from turnwatch.emit._orders import Steer
+from turnwatch.emit._orders import Request, Steer
 from turnwatch.emit._turn import BaseTurn
-from turnwatch.emit._values import choice, contained, outcome_of
-from turnwatch.emit._work import Compaction
+from turnwatch.emit._values import choice, contained, outcome_of, text
+from turnwatch.emit._work import Call, Compaction
 from turnwatch.protocol.messages import Refused
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ class OpenTurn(BaseTurn):
         self._on_steer: Callable[[Steer], object] | None = None
         self._on_compact: Callable[[Compaction], object] | None = None
         self._ordered: Compaction | None = None
+        self._question: Request | None = None
         self._paused = False
         self._stopping = False  # it was ended as cancelled, and waits for its calls
 
@@ -51,17 +52,23 @@ class OpenTurn(BaseTurn):
             self._on_cancel, self._on_steer, self._on_compact = on_cancel, on_steer, on_compact
             self._paused, self._inbox.idle_since = False, None
             self._inbox.wake()
+            if self._question:
+                self._inbox.close_request(self._question)
             handlers = {"cancel": on_cancel, "steer": on_steer, "compact": on_compact}
             self._inbox.offer({action for action, handler in handlers.items() if handler is not None})
             if self.cancelled:  # its parent was, a moment ago
                 self._pass_cancel_on()
 
-    def pause(self) -> None:
-        """The run has returned for an answer that its application must give. The turn stays open."""
+    def pause(self, question: str = "") -> None:
+        """The run has returned for what its application must answer: its approvals, or `question`."""
         with self._inbox.lock:
             if not self.ended:
                 self._paused, self._inbox.idle_since = True, time.monotonic()
                 self._inbox.hand_over_all()
+                if question := text(question):
+                    self._question = Request(ev.RequestOpened(text=question, kind="question"))
+                    self._question.over.set_result(None)
+                    self._inbox.open_request(self, self._question)
                 self._skip_ordered("skipped")
                 self._inbox.settle_steers("dropped")
                 if self.cancelled:
@@ -94,6 +101,9 @@ class OpenTurn(BaseTurn):
                 if outcome == "failed" and error is not None:
                     self._report_fatal(error, code, http_status, provider_code)
                 self._inbox.end_turn(self, outcome)
+
+    def _running_calls(self) -> list[Call]:
+        return [] if self._paused else super()._running_calls()  # which only wait for the application
 
     def _after_call(self) -> None:
         if self._stopping and not self._running_calls():
@@ -136,14 +146,7 @@ class OpenTurn(BaseTurn):
     def _push_compaction(self) -> bool:
         if self._on_compact is None:
             return False
-        compaction = self._ordered = Compaction(self._writer, "manual", self._inbox.compactions)
-        self._inbox.compactions.add(compaction)  # so that no second one is ordered meanwhile
-        with contained("on_compact"):
-            try:
-                self._on_compact(compaction)
-            except Exception as error:
-                compaction.end("failed", error=error)
-                raise
+        self._ordered = self._inbox.push_compaction(self._on_compact)
         return True
 
     def _skip_ordered(self, outcome: ev.CompactionOutcome) -> None:

@@ -107,6 +107,10 @@ class Session:
         """A compaction that the agent starts itself: a `with` block, or call its `start` and `end`."""
         return Compaction(self._writer, trigger, self._inbox.compactions)
 
+    def offer_compaction(self, on_compact: Callable[[Compaction], object] | None) -> None:
+        """Like `on_compact` of `OpenTurn.offer`, but between turns too, and no turn's end skips the order."""
+        self._inbox.offer_compaction(on_compact)
+
     def usage(
         self,
         *,
