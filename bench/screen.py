@@ -212,7 +212,7 @@ def memory(scratch):
         app.seconds_until("agent-9", app.launched)
         for start in range(0, 20_000, 50):
             for path in reversed(paths):
-                events = (call_event(number, time=time.time()) for number in range(start, start + 49))
+                events = (call_event(number, time=time.time()) for number in range(start, start + 48))
                 append(path, *events, line("turn_ended"), line("prompt", text=f"round{start}x"))
             app.seconds_until(f"round{start}x", time.perf_counter())
             sizes.append(app.process.memory_info().rss / (1 << 20))

@@ -40,3 +40,15 @@ def test_a_host_speaks_only_for_itself():
     named, unnamed, prompt = [event for line in labelled(lines, "box", 0) for event in decoder.decode(line)]
     assert (named.host, named.agent.pid, named.agent.socket) == ("box", None, "")
     assert (unnamed.host, unnamed.session) == ("box", prompt.session)
+
+
+def test_progress_is_never_from_a_snapshot_that_history_has_overtaken(far, monkeypatch):
+    monkeypatch.setenv("HOME", str(far.home))
+    far.write("a", {"type": "prompt", "text": "go"})
+    with Monitor() as behind, Monitor() as ahead:
+        behind.catch_up()
+        far.write("a", {"type": "call_started", "call": "late"})
+        ahead.catch_up()
+        (packet,) = outbox.Outbox(behind, "", "").packets()
+    (progress,) = [event for event in map(json.loads, packet.lines.splitlines()) if event["type"] == "vitals"]
+    assert list(progress["calls"]) == ["late"]

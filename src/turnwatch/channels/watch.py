@@ -29,7 +29,7 @@ class Watch:
                 *self._paths,
                 watch_filter=None,  # the default drops paths through .git, node_modules and the like
                 force_polling=False,  # or on WSL it walks every tree three times a second
-                step=40,
+                step=25,  # ms. It reports one or two steps after a change
                 debounce=1,
                 stop_event=self._stop,
                 ignore_permission_denied=True,

@@ -1,7 +1,7 @@
 """Reading this host's own views and events, to pass them on to another monitor."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +16,8 @@ from turnwatch.history.timeline import stored_entries
 
 # What came from another host is never passed on, so two hosts that watch each other make no loop.
 _OWN_VIEWS = (
-    "SELECT views.id, name, views.state FROM views JOIN sources ON sources.id = source WHERE host = ''"
+    "SELECT views.id, name, session, updated, revision <= ?, views.state"
+    " FROM views JOIN sources ON sources.id = source WHERE host = ''"
 )
 
 
@@ -42,13 +43,24 @@ def own_runs_after(history: History, row: int, most: int) -> list[Run]:
     ]
 
 
-def own_views(history: History, ids: Iterable[int]) -> dict[int, Sighting]:
+def own_views(
+    history: History, ids: Iterable[int], decoded: Mapping[int, Sighting], as_of: int
+) -> dict[int, Sighting]:
+    """Those that are `decoded` already, and were not written after that revision, are not decoded again."""
     wanted = "views.id IN (SELECT value FROM json_each(?))"
-    rows = history.db.execute(f"{_OWN_VIEWS} AND {wanted}", (json.dumps(list(ids)),))
-    return {
-        view: Sighting(view, source, stored_view(history, view, state))
-        for view, source, state in rows.fetchall()
-    }
+    rows = history.db.execute(f"{_OWN_VIEWS} AND {wanted}", (as_of, json.dumps(list(ids))))
+    found = {}
+    for view, source, session, updated, is_older, state in rows.fetchall():
+        known = decoded.get(view) if is_older else None
+        # A history that has just been replaced uses the same ids again, and a merge corrects wrong dates.
+        if known is None or (known.source, known.view.key.id, known.view.updated) != (
+            source,
+            session,
+            updated,
+        ):
+            known = Sighting(view, source, stored_view(history, view, state))
+        found[view] = known
+    return found
 
 
 def own_views_changed(history: History, revision: int) -> list[int]:

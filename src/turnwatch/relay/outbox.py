@@ -117,22 +117,36 @@ class Outbox:
                 complete = len(runs) < PAGE
                 runs = [run for run in runs if run.row != at.row or at.told < len(run.entries)]
                 touched |= (in_runs := {run.view for run in runs})
-                views = relaying.own_views(history, touched if complete else in_runs)
+                views = relaying.own_views(history, touched if complete else in_runs, *self._decoded_views())
                 outliving = {r.view: relaying.outliving_errors(history, r.view) for r in runs if r.first == 1}
+            last_runs = {run.view: run for run in runs} if complete else {}
             for run in runs:
                 self._progress.pop(run.view, None)
                 told = at.told if run.row == at.row else 0
-                yield from self._run(views[run.view], run, told, outliving.get(run.view, []))
+                yield from self._run(
+                    views[run.view], run, told, outliving.get(run.view, []), last_runs.get(run.view) is run
+                )
             if complete:
                 break
         for view, sighting in views.items():
-            if (progress := progress_of(sighting.view)) != self._progress.get(view):
-                self._progress[view] = progress
-                yield lines_of(sighting, [progress])
+            if view not in last_runs and (progress := self._new_progress(sighting)):
+                yield lines_of(sighting, progress)
+
+    def _decoded_views(self) -> tuple[dict[int, Sighting], int]:
+        """The snapshot's views, and the revision that they are from."""
+        snapshot = self._monitor.snapshot
+        sightings = (sighting for session in snapshot.sessions for sighting in session.sightings)
+        return {sighting.id: sighting for sighting in sightings}, snapshot.revision
+
+    def _new_progress(self, sighting: Sighting) -> list[ev.Event]:
+        progress = progress_of(sighting.view)
+        before, self._progress[sighting.id] = self._progress.get(sighting.id), progress
+        return [] if progress == before else [progress]
 
     def _run(
-        self, sighting: Sighting, run: relaying.Run, told: int, outliving: list[ev.Failure]
+        self, sighting: Sighting, run: relaying.Run, told: int, outliving: list[ev.Failure], is_last: bool
     ) -> Iterator[bytes]:
+        """The view's progress goes with its last run, under the same introduction."""
         events = [entry.event for entry in run.entries]
         if run.first == 1 and not told:
             rebuilt = ev.Rebuilt(time=events[0].time)
@@ -142,6 +156,8 @@ class Outbox:
         for start in range(told, len(events), PIECE):
             piece = events[start : start + PIECE]
             self._cursor = self._cursor._replace(row=run.row, told=start + len(piece))
+            if is_last and start + PIECE >= len(events):
+                piece += self._new_progress(sighting)
             yield lines_of(sighting, piece)
 
     def _changed_presences(self) -> Iterator[tuple[Sighting, ev.RelayedPresence]]:

@@ -34,7 +34,8 @@ class Agents:
     """The agents as one probe finds them. A process that runs many sessions is looked at once."""
 
     def __init__(self) -> None:
-        self._spool = f"{spool_folder()}/"
+        self._spool = spool_folder()
+        self._spool_name = str(self._spool)
         self._seen: dict[tuple[object, ...], _Facts] = {}
 
     def facts_of(self, session: Session) -> list[_Facts | None]:
@@ -48,9 +49,9 @@ class Agents:
         facts = self._seen.get(identity)
         if facts is None:
             facts = self._seen[identity] = _Facts(_running_process(agent), is_own_socket(agent.socket), True)
-        if sighting.source.startswith(self._spool) and sighting.source.rfind("/") < len(self._spool):
+        if sighting.source.rpartition("/")[0] == self._spool_name:
             return facts
-        return facts._replace(wrote_it=is_written_by_its_agent(sighting))
+        return facts._replace(wrote_it=is_written_by_its_agent(sighting, self._spool))
 
     def presence_of(self, session: Session) -> Presence | None:
         alive: bool | None = None
@@ -67,7 +68,7 @@ class Agents:
                 if not alive and view.updated >= session.updated - LATER_PROCESS_AFTER:
                     alive = False
                 continue
-            if not is_written_by_its_agent(sighting):
+            if not is_written_by_its_agent(sighting, self._spool):
                 unproven = True
                 continue
             if process := facts.process:

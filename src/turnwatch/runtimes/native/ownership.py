@@ -19,7 +19,7 @@ from turnwatch.channels.processes import (
 )
 from turnwatch.core.events import Agent
 from turnwatch.core.session import Sighting
-from turnwatch.paths import spool_folder, spool_folder_in
+from turnwatch.paths import spool_folder_in
 
 # The name of a given pipe ends in its device and inode.
 _PIPE = re.compile(r"(?:stdin|pipe)-[^/]*@(\d+):(\d+)")
@@ -46,10 +46,10 @@ def in_another_namespace(agent: Agent) -> bool:
     return agent.pid_start.isdecimal() and not counts_ticks()
 
 
-def is_written_by_its_agent(sighting: Sighting) -> bool:
+def is_written_by_its_agent(sighting: Sighting, spool: Path) -> bool:
     """True for a file in the user's or the agent's own spool, and for a file or pipe that the agent holds open."""
     source, agent = sighting.source, sighting.view.agent
-    if _is_in_spool(source, spool_folder()):
+    if _is_in_spool(source, spool):
         return True
     if agent is None or (process := process_of(agent)) is None:
         return False

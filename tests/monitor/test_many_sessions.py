@@ -1,0 +1,65 @@
+"""What is spared for sessions that have not changed never hides a change."""
+
+import math
+import socket
+import subprocess
+import time
+
+import pytest
+import time_machine
+
+from tests.support.native import alive, append, header, line, spool
+from tests.support.waiting import wait_for
+from turnwatch.monitor import loop, sessions, updater
+from turnwatch.monitor.engine import Monitor
+
+
+@pytest.fixture
+def monitor(monkeypatch):
+    monkeypatch.setattr(loop, "TICK", 0.02)
+    monkeypatch.setattr(loop, "QUIET_TICK", 0.02)
+    monkeypatch.setattr(updater, "CLOCK_JUMP", math.inf)
+    with Monitor() as started:
+        yield started
+
+
+def wait_until(monitor, condition):
+    wait_for(lambda: condition(monitor.snapshot.sessions), lambda: monitor.snapshot)
+
+
+def in_a_turn(name, **agent):
+    return spool(name, header(name, **agent), line("prompt", text="go", time=time.time()))
+
+
+def test_sessions_that_take_turns_all_get_their_findings(monitor, monkeypatch):
+    monkeypatch.setattr(sessions, "DIAGNOSED_EACH_TICK", 2)
+    for number in range(9):
+        in_a_turn(f"s{number}", **alive())
+    monitor.start()
+    wait_until(monitor, lambda found: [session.state for session in found] == ["working"] * 9)
+    with time_machine.travel(time.time() + 600):
+        wait_until(monitor, lambda found: [f.kind for s in found for f in s.findings] == ["silent_model"] * 9)
+
+
+def test_silent_sessions_lose_their_controls_with_the_socket_and_end_with_the_process(monitor, home):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as agent, socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(home / "agent.sock"))
+        for name in "ab":
+            in_a_turn(name, **alive(agent.pid), socket=server.getsockname(), actions=["cancel"])
+        monitor.start()
+        wait_until(monitor, lambda found: [s.can for s in found] == [("cancel", "terminate")] * 2)
+        (home / "agent.sock").unlink()
+        wait_until(monitor, lambda found: [s.can for s in found] == [("terminate",)] * 2)
+    wait_until(monitor, lambda found: [(s.state, s.can) for s in found] == [("ended", ())] * 2)
+
+
+def test_a_silent_parent_follows_its_sub_agent_between_ticks(monitor, monkeypatch):
+    monkeypatch.setattr(sessions, "DIAGNOSED_EACH_TICK", 0)
+    in_a_turn("parent", **alive())
+    child = spool("child", header("child", **alive()), line("session", parent="parent"), line("prompt"))
+    monitor.start()
+    wait_until(monitor, lambda found: [s.state for s in found] == ["working"] * 2)
+    append(child, line("request_opened", request="r", text="rm -r build"))
+    wait_until(monitor, lambda found: [s.state for s in found] == ["waiting"] * 2)
+    append(child, line("request_closed", request="r"))
+    wait_until(monitor, lambda found: [s.state for s in found] == ["working"] * 2)
