@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 use crate::spool::Queue;
 
 const LONGEST_TEXT: usize = 32 * 1024;
+/// In bytes, room for the 200,000 characters of a request that turnwatch shows.
+const LONGEST_REQUEST: usize = 800_000;
+/// A private key of 4096 bits, and what may follow it.
+const LONGEST_SECRET: usize = 4000;
 
 /// Reports what only the host knows. Cheap to clone, and no call blocks.
 #[derive(Clone)]
@@ -32,7 +36,8 @@ impl Reporter {
 /// The event with its time, without the nulls that the protocol does not take, and with long texts cut.
 /// A cut event has `complete: false`, so that nobody approves a part for the whole.
 pub fn line(mut event: Value) -> String {
-    let cut = shorten(&mut event);
+    let is_request = event.get("type").is_some_and(|kind| kind == "request_opened");
+    let cut = shorten(&mut event, if is_request { LONGEST_REQUEST } else { LONGEST_TEXT });
     if let Some(fields) = event.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -43,18 +48,35 @@ pub fn line(mut event: Value) -> String {
 }
 
 /// Returns whether anything was cut.
-fn shorten(value: &mut Value) -> bool {
+fn shorten(value: &mut Value, longest: usize) -> bool {
     match value {
-        Value::String(text) if text.len() > LONGEST_TEXT => {
+        Value::String(text) if text.len() > longest => {
             // A command's verdict is often on its last lines, so keep both ends.
-            let end = text.ceil_char_boundary(text.len() - LONGEST_TEXT / 2);
-            text.replace_range(text.floor_char_boundary(LONGEST_TEXT / 2)..end, "\n…\n");
+            let start = text.split_at(text.floor_char_boundary(longest / 2)).0;
+            let end = text.split_at(text.ceil_char_boundary(text.len() - longest / 2)).1;
+            *text = format!("{}\n…\n{}", before_cut(start), after_cut(end));
             true
         }
-        Value::Array(items) => items.iter_mut().fold(false, |cut, item| shorten(item) | cut),
-        Value::Object(fields) => fields.values_mut().fold(false, |cut, item| shorten(item) | cut),
+        Value::Array(items) => items.iter_mut().fold(false, |cut, item| shorten(item, longest) | cut),
+        Value::Object(fields) => fields.values_mut().fold(false, |cut, item| shorten(item, longest) | cut),
         _ => false,
     }
+}
+
+/// turnwatch masks a secret by its shape or its label, and would not know a piece of one. So a cut also takes
+/// the line that it broke, or else the word, and the rest of a private key.
+fn before_cut(text: &str) -> &str {
+    let (kept, edge) = text.split_at(text.floor_char_boundary(text.len().saturating_sub(LONGEST_SECRET)));
+    let whole = edge.rfind('\n').or_else(|| edge.rfind([' ', ','])).unwrap_or(0);
+    text.split_at(kept.len() + whole).0
+}
+
+fn after_cut(text: &str) -> &str {
+    let edge = text.split_at(text.floor_char_boundary(LONGEST_SECRET)).0;
+    let key_end =
+        edge.find("-----END ").filter(|end| edge.find("-----BEGIN ").is_none_or(|begin| *end < begin));
+    let whole = key_end.or_else(|| Some(edge.find('\n')? + 1)).or_else(|| edge.rfind([' ', ',']));
+    text.split_at(whole.unwrap_or(edge.len())).1
 }
 
 /// Lets one sign of life through each second, since a model may send hundreds.
@@ -83,5 +105,32 @@ mod tests {
         assert!(kept.starts_with("a€") && kept.ends_with("€end") && kept.len() < LONGEST_TEXT + 10);
         assert!(event.get("key").is_none() && event["time"].is_f64());
         assert_eq!(event["complete"], false);
+    }
+
+    #[test]
+    fn a_request_stays_whole() {
+        let text = "€".repeat(200_000);
+        let event: Value =
+            serde_json::from_str(&line(json!({"type": "request_opened", "text": text}))).unwrap();
+        assert!(event["text"] == text && event.get("complete").is_none());
+    }
+
+    #[test]
+    fn a_cut_leaves_a_secret_with_its_label_or_takes_all_of_it() {
+        let key = format!("-----BEGIN PRIVATE KEY-----\n{}-----END PRIVATE KEY-----", "QQQQ\n".repeat(9));
+        for (label, secret) in [("password: ", "password: QQQQQQQQ"), ("-----BEGIN", &key)] {
+            for (filler, shift) in
+                ["text\n", "text "].into_iter().flat_map(|it| (1..secret.len()).map(move |n| (it, n)))
+            {
+                let long = filler.repeat(LONGEST_TEXT / 5);
+                let half = &long[..LONGEST_TEXT / 2 - shift - 1];
+                for text in [format!("{half} {secret} {long}"), format!("{long} {secret} {half}")] {
+                    let kept = line(json!({"output": text}));
+                    let whole = kept.contains(label)
+                        && kept.contains(if label == "password: " { secret } else { "QQQQ" });
+                    assert!(whole || !kept.contains('Q'), "{filler:?} {shift}");
+                }
+            }
+        }
     }
 }

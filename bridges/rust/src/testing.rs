@@ -24,15 +24,20 @@ impl Monitor {
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
-    /// The first event of this type, be it native or relayed. The deadline only ends a test that would hang.
+    /// The first event of this type, be it native or relayed.
     pub async fn first(&self, kind: &str) -> Value {
+        self.first_where(|event| event["type"] == kind).await
+    }
+
+    /// The deadline only ends a test that would hang.
+    pub async fn first_where(&self, is_it: impl Fn(&Value) -> bool) -> Value {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             let mut events = self.lines().into_iter().map(|line| line.get("event").cloned().unwrap_or(line));
-            if let Some(event) = events.find(|event| event["type"] == kind) {
+            if let Some(event) = events.find(&is_it) {
                 return event;
             }
-            assert!(Instant::now() < deadline, "no {kind} in {:?}", self.lines());
+            assert!(Instant::now() < deadline, "no such event in {:?}", self.lines());
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }

@@ -7,12 +7,14 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod script;
+mod tools;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ovo::{
-    AgentBuilder, ErrorCode, InProcessHost, MaxMessages, RetryPolicy, RetryingSampler, SharedTool,
-    SpawnAgentTool, TurnInput, TurnOptions, VecConversationState,
+    AgentBuilder, ErrorCode, MaxMessages, RetryPolicy, RetryingSampler, SharedTool, SpawnAgentTool,
+    TurnInput, TurnOptions, VecConversationState,
 };
 use serde::Deserialize;
 use serde::de::value::{Error, U32Deserializer};
@@ -47,13 +49,21 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         let (sender, mut events) = tokio::sync::mpsc::unbounded_channel();
         let mut options = TurnOptions::default().with_stream(true).with_event_tx(sender);
+        options.approval = Arc::new(tools::AskOnStdin(lines.clone()));
         let model = Arc::new(script::model_for(&prompt, &mut options)?);
-        let mut tools: Vec<SharedTool> = vec![Arc::new(ovo::CalcTool), Arc::new(script::Wait(lines.clone()))];
-        tools.push(Arc::new(SpawnAgentTool::new(Arc::new(InProcessHost::new(model.clone(), tools.clone())))));
+        let mut tools: Vec<SharedTool> =
+            vec![Arc::new(ovo::CalcTool), Arc::new(tools::Wait(lines.clone())), Arc::new(tools::Shell)];
+        tools.push(Arc::new(SpawnAgentTool::new(Arc::new(script::spawner_for(
+            &prompt,
+            model.clone(),
+            tools.clone(),
+        )))));
         let agent =
             AgentBuilder::named("example").model("mock").instructions("Help.").tools(tools).build()?;
         let policy = RetryPolicy { max_attempts: 3, ..RetryPolicy::for_tests() };
-        let sampler = RetryingSampler::new(Arc::new(bridge.attempts(model))).with_policy(policy);
+        let sampler = RetryingSampler::new(Arc::new(bridge.attempts(model)))
+            .with_policy(policy)
+            .with_idle_timeout(Duration::from_secs(1));
         let turn = bridge.run_turn(&agent, &sampler, &mut state, TurnInput::Text(prompt), options);
         let record = async {
             while let Some(event) = events.recv().await {

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::{StreamExt, stream};
 use ovo::{
-    CompactionOutcome, CompactionStrategy, DynTool, ErrorCode, LlmSampler, Message, MockSampler, OvoError,
-    Role, SampleRequest, SampleResponse, TokenThreshold, ToolCall, ToolCallContext, ToolCallId, ToolMetadata,
-    ToolResult, TurnOptions,
+    CompactionOutcome, CompactionStrategy, ErrorCode, InProcessHost, LlmSampler, Message, MockSampler,
+    OvoError, Role, SampleRequest, SampleResponse, SampleStream, SharedTool, TokenThreshold, ToolCall,
+    ToolCallId, TurnOptions, response_to_stream,
 };
 use serde_json::{Value, json};
-
-use crate::common::Lines;
 
 pub fn model_for(prompt: &str, options: &mut TurnOptions) -> Result<Model, OvoError> {
     let mock = MockSampler::new();
@@ -25,7 +24,19 @@ pub fn model_for(prompt: &str, options: &mut TurnOptions) -> Result<Model, OvoEr
     let fail =
         |code, status, message: &str| mock.push_error(OvoError::new(code, message).with_http_status(status));
     let sum = ("calc", json!({"expr": "1+2"}));
+    let spawn = ("spawn_agent", json!({"prompt": "Add up", "label": "adder"}));
+    let shell = |command| ("shell", json!({"command": command}));
     match prompt {
+        "deploy" => call(&[("shell", json!({"command": "make deploy", "stdin": "yes\n".repeat(20_000)}))]),
+        "release" => call(&[shell("git tag v2"), shell("git push"), shell("cargo publish")]),
+        "fail early" => call(&[("missing", json!({})), ("calc", json!({})), ("wait", json!({}))]),
+        "no budget" | "too deep" => call(&[spawn]),
+        "too many" => {
+            call(&[spawn.clone(), spawn]);
+            call(&[("wait", json!({}))]);
+            mock.push_text("It is 3.");
+        }
+        "no such agent" => call(&[("spawn_agent", json!({"prompt": "Add up", "agent_type": "nobody"}))]),
         "tools" => call(&[sum, ("calc", json!({})), ("missing", json!({}))]),
         "hang" => call(&[sum, ("wait", json!({}))]),
         "deaf" => call(&[("wait", json!({"deaf": true}))]),
@@ -34,7 +45,7 @@ pub fn model_for(prompt: &str, options: &mut TurnOptions) -> Result<Model, OvoEr
         "retry" => (0..2).for_each(|_| fail(ErrorCode::LlmProvider, 503, "overloaded")),
         "give up" => (0..3).for_each(|_| fail(ErrorCode::LlmProvider, 503, "overloaded")),
         "delegate" | "delegate hang" => {
-            call(&[("spawn_agent", json!({"prompt": "Add up", "label": "adder"}))]);
+            call(&[spawn]);
             call(&[if prompt == "delegate" { sum } else { ("wait", json!({})) }]);
             mock.push_text("It is 3.");
         }
@@ -47,13 +58,24 @@ pub fn model_for(prompt: &str, options: &mut TurnOptions) -> Result<Model, OvoEr
         _ => {}
     }
     mock.push_text("Done.");
-    Ok(Model { mock, hangs: prompt == "think" })
+    Ok(Model { mock, hangs: prompt == "think", stalls: prompt == "stall" })
+}
+
+pub fn spawner_for(prompt: &str, model: Arc<Model>, tools: Vec<SharedTool>) -> InProcessHost {
+    let host = InProcessHost::new(model, tools);
+    match prompt {
+        "no budget" => host.with_agent_budget(0),
+        "too deep" => host.with_max_spawn_depth(Some(0)),
+        "too many" => host.with_max_concurrent_children(Some(1)),
+        _ => host,
+    }
 }
 
 /// The mock, which says what it was given, and which can hang.
 pub struct Model {
     mock: MockSampler,
     hangs: bool,
+    stalls: bool,
 }
 
 #[async_trait]
@@ -65,38 +87,18 @@ impl LlmSampler for Model {
             request.messages.len(),
             last.unwrap_or_default()
         );
+        if let Some(result) = request.messages.last().filter(|message| message.role == Role::Tool) {
+            println!("last result: {:?}", result.text());
+        }
         if self.hangs {
             request.cancel.cancelled().await;
         }
         self.mock.sample(request).await
     }
-}
 
-pub struct Wait(pub Lines);
-
-#[async_trait]
-impl DynTool for Wait {
-    fn name(&self) -> &str {
-        "wait"
-    }
-
-    fn description(&self) -> &str {
-        "Waits for a line on stdin. With `deaf`, it ignores a cancel."
-    }
-
-    fn parameters(&self) -> Value {
-        json!({"type": "object"})
-    }
-
-    fn metadata(&self) -> ToolMetadata {
-        ToolMetadata::read_only()
-    }
-
-    async fn call(&self, context: ToolCallContext, arguments: Value) -> Result<ToolResult, OvoError> {
-        tokio::select! {
-            line = self.0.next() => Ok(ToolResult::text(line.unwrap_or_default())),
-            () = context.cancel.cancelled(), if arguments["deaf"] != true => Err(ovo::tools::error::codes::cancelled()),
-        }
+    async fn sample_stream(&self, request: SampleRequest) -> Result<SampleStream, OvoError> {
+        let events = response_to_stream(self.sample(request).await?);
+        Ok(if self.stalls { Box::pin(events.take(1).chain(stream::pending())) } else { events })
     }
 }
 

@@ -1,7 +1,10 @@
 //! The bridge for Ovo.
 
+mod approvals;
+mod calls;
 mod children;
 mod compaction;
+mod steers;
 mod taps;
 mod turn;
 
@@ -9,21 +12,23 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use ovo::{
-    Agent, CompactionStrategy, ConversationState, LlmSampler, Message, OvoError, TurnInput, TurnOptions,
-    TurnOutcome, TurnRuntime,
+    Agent, CompactionStrategy, ConversationState, ErrorCode, LlmSampler, Message, OvoError, Role, TurnInput,
+    TurnOptions, TurnOutcome, TurnRuntime,
 };
 use serde_json::json;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::UnboundedSender;
 
+use self::approvals::ReportedGate;
 use self::compaction::ReportedCompaction;
-use self::taps::{Attempts, TappedSampler, TappedState};
-use self::turn::Turn;
+use self::steers::Steers;
+use self::taps::{Attempts, TappedSampler, TappedState, with_tapped_tools};
+use self::turn::{Phase, Turn, is_cancel};
 use crate::control::{Action, Answer, NOT_WAITING, Request};
 use crate::link::{Link, Unopened};
 use crate::orders::Orders;
 use crate::{Order, Reporter, lock};
 
-type Interjections = Arc<tokio::sync::Mutex<tokio::sync::mpsc::UnboundedReceiver<Message>>>;
+const ACTIONS: [&str; 6] = ["cancel", "compact", "steer", "approve", "deny", "deny_message"];
 
 /// Reports one Ovo conversation to turnwatch, and serves the operator's actions on it.
 ///
@@ -39,7 +44,6 @@ type Interjections = Arc<tokio::sync::Mutex<tokio::sync::mpsc::UnboundedReceiver
 /// ```
 pub struct OvoBridge {
     shared: Arc<Shared>,
-    interjections: Interjections,
     _link: Link,
 }
 
@@ -52,8 +56,8 @@ struct Shared {
 
 struct Now {
     turn: Option<Turn>,
-    own_steers: UnboundedSender<Message>,
-    host_steers: Option<UnboundedSender<Message>>,
+    steers: Steers,
+    operator_approves: bool,
     manual_strategy: Option<Arc<dyn CompactionStrategy>>,
     compaction_ordered: bool,
 }
@@ -66,11 +70,10 @@ impl OvoBridge {
 
     fn open_in(state: Option<PathBuf>, session: String) -> Self {
         let unopened = Unopened::new();
-        let (own_steers, interjections) = unbounded_channel();
         let now = Now {
             turn: None,
-            own_steers,
-            host_steers: None,
+            steers: Steers::new(unopened.reporter.clone()),
+            operator_approves: true,
             manual_strategy: None,
             compaction_ordered: false,
         };
@@ -81,7 +84,8 @@ impl OvoBridge {
             now: Mutex::new(now),
         });
         let particulars = json!({
-            "blind": ["approvals", "tool output while it runs"],
+            "actions": ACTIONS,
+            "blind": ["tool output while it runs"],
             "warnings": {
                 "cancel": "A tool that ignores its cancellation token keeps the turn open.",
                 "compact": "In a running turn, this waits for the next step.",
@@ -89,7 +93,7 @@ impl OvoBridge {
         });
         let served = shared.clone();
         let link = unopened.open(state, ("ovo", session), particulars, move |request| served.act(request));
-        Self { shared, interjections: Arc::new(interjections.into()), _link: link }
+        Self { shared, _link: link }
     }
 
     /// The strategy that a manual compaction applies. Without one, compacting is refused.
@@ -102,7 +106,16 @@ impl OvoBridge {
     /// For a host that sets `TurnOptions::interject_rx` itself: the sender of that channel.
     #[must_use]
     pub fn steer_through(self, sender: UnboundedSender<Message>) -> Self {
-        lock(&self.shared.now).host_steers = Some(sender);
+        lock(&self.shared.now).steers.hosts_sender = Some(sender);
+        self
+    }
+
+    /// For a host whose `ApprovalGate` alone may allow a call. The operator can still deny or cancel.
+    #[must_use]
+    pub fn without_approve(self) -> Self {
+        lock(&self.shared.now).operator_approves = false;
+        let actions: Vec<_> = ACTIONS.into_iter().filter(|action| *action != "approve").collect();
+        self.shared.reporter.emit(json!({"type": "session", "agent": {"actions": actions}}));
         self
     }
 
@@ -116,8 +129,8 @@ impl OvoBridge {
         Attempts { inner: sampler, shared: self.shared.clone() }
     }
 
-    /// Runs a turn as `TurnRuntime::run` does, one at a time. The host's own events, cancellation token and
-    /// strategy in `options` go on working.
+    /// Runs a turn as `TurnRuntime::run` does, one at a time. The host's own events, cancellation token,
+    /// strategy and gate in `options` go on working. If the operator decides first, the gate's future is dropped.
     pub async fn run_turn(
         &self,
         agent: &Agent,
@@ -132,26 +145,25 @@ impl OvoBridge {
             return TurnRuntime::new().run(agent, sampler, state, input, options).await;
         }
         let turn = Turn::begin(shared, agent, &input, &mut options);
-        lock(&shared.now).turn = Some(turn);
+        lock(&shared.now).begin_turn(turn, &mut options);
         let _ends_if_dropped = Ending(shared);
-        options.interject_rx.get_or_insert_with(|| self.interjections.clone());
+        let cancel = options.cancel.clone();
+        options.approval = Arc::new(ReportedGate { hosts: options.approval, shared: shared.clone(), cancel });
         options.compaction =
             Some(Arc::new(ReportedCompaction::new(shared.clone(), options.compaction.take())));
+        let agent = with_tapped_tools(agent, shared);
         let sampler = TappedSampler { inner: sampler, shared };
         let mut tapped = TappedState { inner: state, shared };
         let runtime = TurnRuntime::new();
         let result = tokio::select! {
             biased;
-            result = runtime.run(agent, &sampler, &mut tapped, input, options) => result,
+            result = runtime.run(&agent, &sampler, &mut tapped, input, options) => result,
             never = std::future::poll_fn(|context| {
                 shared.with_turn(|turn| turn.poll(context));
                 std::task::Poll::<std::convert::Infallible>::Pending
             }) => match never {},
         };
-        let turn = lock(&shared.now).turn.take();
-        if let Some(turn) = turn {
-            turn.end(&result);
-        }
+        lock(&shared.now).end_turn(&result);
         compaction::compact_if_ordered(shared, state); // the turn had no further step
         result
     }
@@ -173,6 +185,20 @@ impl OvoBridge {
     }
 }
 
+impl Now {
+    fn begin_turn(&mut self, turn: Turn, options: &mut TurnOptions) {
+        self.turn = Some(turn);
+        self.steers.begin_turn(&mut options.interject_rx);
+    }
+
+    fn end_turn(&mut self, result: &Result<TurnOutcome, OvoError>) {
+        if let Some(turn) = self.turn.take() {
+            self.steers.end_turn(turn.cancel.is_cancelled() || is_cancel(result));
+            turn.end(result);
+        }
+    }
+}
+
 impl Shared {
     /// Gives the running turn, once it has seen every event that Ovo sent so far.
     fn with_turn<T>(&self, use_it: impl FnOnce(&mut Turn) -> T) -> Option<T> {
@@ -182,11 +208,22 @@ impl Shared {
         })
     }
 
+    /// A message is about to join the conversation.
+    fn on_message(&self, message: &Message) {
+        let phase = self.with_turn(|turn| {
+            turn.on_message(message);
+            turn.phase
+        });
+        if message.role == Role::User && phase == Some(Phase::Preparing) {
+            lock(&self.now).steers.on_delivered(&message.text());
+        }
+    }
+
     fn act(&self, request: Request) -> Answer {
-        let mut now = lock(&self.now);
+        let mut held = lock(&self.now);
+        let now = &mut *held;
         request.is_for(now.turn.as_ref().map(|turn| turn.id.as_str()))?;
-        match (request.action, &now.turn) {
-            (Action::Approve | Action::Deny | Action::Answer, _) => return Err(NOT_WAITING.into()),
+        match (request.action, &mut now.turn) {
             (Action::Cancel, None) => return Err("no turn is running".into()),
             (Action::Cancel, Some(turn)) => turn.cancel.cancel(),
             (Action::Compact, _) if now.manual_strategy.is_none() => {
@@ -196,16 +233,13 @@ impl Shared {
                 return Err("a compaction already waits for the turn's next step".into());
             }
             (Action::Compact, Some(_)) => now.compaction_ordered = true,
-            (Action::Steer, Some(turn)) => {
-                let sender =
-                    if turn.host_interjects { now.host_steers.as_ref() } else { Some(&now.own_steers) };
-                let sender =
-                    sender.ok_or("the host has its own channel for this: see OvoBridge::steer_through")?;
-                sender.send(Message::user(&request.text)).map_err(|_| "the host's channel is closed")?;
-                self.reporter.emit(json!({"type": "steer", "status": "queued", "text": request.text}));
-            }
+            (Action::Answer, _) | (Action::Approve | Action::Deny, None) => return Err(NOT_WAITING.into()),
+            (Action::Approve, _) if !now.operator_approves => return Err("only the host may approve".into()),
+            (_, Some(turn)) if turn.cancel.is_cancelled() => return Err("the turn is being cancelled".into()),
+            (Action::Approve | Action::Deny, Some(turn)) => turn.approvals.decide(&request, &turn.id)?,
+            (Action::Steer, Some(_)) => now.steers.queue(request.text)?,
             (Action::Compact | Action::Steer, None) => {
-                drop(now);
+                drop(held);
                 return self.orders.offer(request);
             }
         }
@@ -219,13 +253,17 @@ struct Ending<'a>(&'a Shared);
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
         let mut now = lock(&self.0.now);
-        if let Some(turn) = now.turn.take() {
-            turn.abandon();
-            if std::mem::take(&mut now.compaction_ordered) {
-                self.0
-                    .reporter
-                    .emit(json!({"type": "compaction_ended", "outcome": "cancelled", "trigger": "manual"}));
-            }
+        if now.turn.is_none() {
+            return;
+        }
+        now.end_turn(&Err(match std::thread::panicking() {
+            true => OvoError::new(ErrorCode::Internal, "the turn panicked"),
+            false => OvoError::runtime_cancelled("the host dropped the turn"),
+        }));
+        if std::mem::take(&mut now.compaction_ordered) {
+            self.0
+                .reporter
+                .emit(json!({"type": "compaction_ended", "outcome": "cancelled", "trigger": "manual"}));
         }
     }
 }

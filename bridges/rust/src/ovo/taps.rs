@@ -5,9 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::StreamExt;
 use ovo::{
-    ConversationState, ErrorCode, LlmSampler, Message, OvoError, SampleEvent, SampleRequest, SampleResponse,
-    SampleStream, is_empty_response,
+    Agent, ConversationState, DynTool, ErrorCode, LlmSampler, Message, OvoError, SampleEvent, SampleRequest,
+    SampleResponse, SampleStream, SharedTool, ToolCallContext, ToolDefinition, ToolMetadata, ToolRegistry,
+    ToolResult, ToolStream, drain_with_progress, is_empty_response, with_progress,
 };
+use serde_json::Value;
 
 use super::Shared;
 use super::turn::{Phase, usage_event};
@@ -23,7 +25,7 @@ impl ConversationState for TappedState<'_> {
     }
 
     fn append(&mut self, message: Message) {
-        self.shared.with_turn(|turn| turn.on_message(&message));
+        self.shared.on_message(&message);
         self.inner.append(message);
     }
 
@@ -70,6 +72,62 @@ impl LlmSampler for TappedSampler<'_> {
                 reporter.emit(event);
             }
         })))
+    }
+}
+
+/// The same agent, with tools that tell their results as soon as they have them.
+pub(super) fn with_tapped_tools(agent: &Agent, shared: &Arc<Shared>) -> Agent {
+    let tools = agent.tools().names().into_iter().filter_map(|name| agent.tools().get(&name));
+    let tapped = tools.map(|inner| Arc::new(TappedTool { inner, shared: shared.clone() }) as SharedTool);
+    let registry = ToolRegistry::from_tools(tapped.collect());
+    Agent::new(agent.definition().clone(), agent.system_prompt().into(), Arc::new(registry))
+}
+
+struct TappedTool {
+    inner: SharedTool,
+    shared: Arc<Shared>,
+}
+
+#[async_trait]
+impl DynTool for TappedTool {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn description(&self) -> &str {
+        self.inner.description()
+    }
+
+    fn parameters(&self) -> Value {
+        self.inner.parameters()
+    }
+
+    fn metadata(&self) -> ToolMetadata {
+        self.inner.metadata()
+    }
+
+    fn definition(&self) -> ToolDefinition {
+        self.inner.definition()
+    }
+
+    async fn call(&self, context: ToolCallContext, arguments: Value) -> Result<ToolResult, OvoError> {
+        self.inner.call(context, arguments).await
+    }
+
+    /// Ovo too reads the whole stream before it uses any of it.
+    async fn execute(&self, context: ToolCallContext, arguments: Value) -> ToolStream {
+        let call = self.shared.with_turn(|turn| turn.on_tool_start(self.name(), &arguments)).flatten();
+        let stream = self.inner.execute(context, arguments).await;
+        let Some(call) = call else { return stream };
+        let (shared, key) = (self.shared.clone(), call.clone());
+        let watched = stream.inspect(move |item| {
+            if !item.is_terminal() {
+                shared.with_turn(|turn| turn.calls.on_progress(&key));
+            }
+        });
+        let (progress, result) = drain_with_progress(Box::pin(watched)).await;
+        self.shared.with_turn(|turn| turn.calls.on_returned(&call, &result));
+        with_progress(progress, || async { result })
     }
 }
 

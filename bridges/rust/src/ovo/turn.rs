@@ -1,10 +1,7 @@
 //! One turn, told from Ovo's events together with what passes through the conversation and the sampler.
 
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use futures::FutureExt;
-use futures_timer::Delay;
 use ovo::{
     Agent, ErrorCode, EventBus, Message, OvoError, Role, TurnEvent, TurnEventKind, TurnInput, TurnOptions,
     TurnOutcome, Usage,
@@ -14,45 +11,35 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
 use super::Shared;
+use super::approvals::Approvals;
+use super::calls::Calls;
 use super::children::Children;
 use crate::reporter::Pulse;
 use crate::{Reporter, unique_id};
-
-/// Ovo hands over a step's results only when all its calls have ended. One that ended this long ago is
-/// closed without its result, so that it does not look hung beside one that is.
-const WAIT_FOR_RESULT: Duration = Duration::from_secs(1);
 
 enum HostEvents {
     Bus(EventBus),
     Channel(UnboundedSender<TurnEvent>),
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
     Preparing,
     Sampling,
     Acting,
 }
 
-struct Call {
-    id: String,
-    ended_in_error: Option<bool>,
-    closed: bool,
-}
-
 pub struct Turn {
     pub id: String,
     pub cancel: CancellationToken,
-    pub host_interjects: bool,
     pub phase: Phase,
+    pub calls: Calls,
+    pub approvals: Approvals,
     reporter: Reporter,
     events: UnboundedReceiver<TurnEvent>,
     host_events: Option<HostEvents>,
     depth: Option<u32>,
     step: u32,
-    calls: Vec<Call>,
-    /// Not tokio's timer, which panics in a host that has not enabled it.
-    result_overdue: Option<Delay>,
     children: Children,
     pulse: Pulse,
     attempts: u32,
@@ -86,14 +73,18 @@ impl Turn {
         options.cancel = options.cancel.child_token();
         Self {
             cancel: options.cancel.clone(),
-            host_interjects: options.interject_rx.is_some(),
             phase: Phase::Acting,
             events,
             host_events: options.events.take().map(HostEvents::Bus).or(host_channel),
             depth: options.spawn_depth,
             step: 0,
-            calls: Vec::new(),
-            result_overdue: None,
+            calls: Calls::new(
+                agent.tools().clone(),
+                options.capability_mode,
+                reporter.clone(),
+                options.cancel.clone(),
+            ),
+            approvals: Approvals::new(reporter.clone(), cwd),
             children: Children::new(reporter.clone(), shared.session.clone(), options.cancel.clone()),
             pulse: Pulse::default(),
             attempts: 0,
@@ -109,19 +100,10 @@ impl Turn {
         }
     }
 
-    /// Arranges to be woken by the next event, or when a result is overdue.
+    /// Arranges to be woken by the next event.
     pub fn poll(&mut self, context: &mut Context<'_>) {
         while let Poll::Ready(Some(event)) = self.events.poll_recv(context) {
             self.on_event(event);
-        }
-        if self.calls.iter().all(|call| call.closed || call.ended_in_error.is_none()) {
-            self.result_overdue = None;
-            return;
-        }
-        let timer = self.result_overdue.get_or_insert_with(|| Delay::new(WAIT_FOR_RESULT));
-        if timer.poll_unpin(context).is_ready() {
-            self.result_overdue = None;
-            self.close_ended_calls();
         }
     }
 
@@ -133,21 +115,12 @@ impl Turn {
             _ if event.depth != self.depth => self.children.on_event(&event),
             TurnEventKind::StepStarted { step } => {
                 (self.step, self.phase, self.attempts) = (*step, Phase::Preparing, 0);
-                self.calls.clear();
                 self.reporter.emit(json!({"type": "progress"}));
             }
             TurnEventKind::TextDelta { .. } | TurnEventKind::ReasoningDelta { .. } if self.pulse.is_due() => {
                 self.reporter.emit(json!({"type": "progress"}));
             }
-            TurnEventKind::ToolExecutionStart { id, .. } => {
-                self.children.caller = self.call_key(id);
-                self.reporter.emit(json!({"type": "progress", "call": self.call_key(id)}));
-            }
-            TurnEventKind::ToolExecutionEnd { id, is_error, .. } => {
-                if let Some(call) = self.calls.iter_mut().find(|call| call.id == *id) {
-                    call.ended_in_error = Some(*is_error);
-                }
-            }
+            TurnEventKind::ToolExecutionEnd { id, .. } => self.calls.on_end(id),
             TurnEventKind::StationarityNudge => {
                 self.notice("Ovo told the model that it is repeating the same calls")
             }
@@ -164,72 +137,24 @@ impl Turn {
     pub fn on_message(&mut self, message: &Message) {
         let text = message.text();
         match message.role {
-            Role::User if self.phase == Phase::Preparing => {
-                self.reporter.emit(json!({"type": "steer", "text": text}))
-            }
             Role::Assistant => {
                 if !text.is_empty() {
                     self.reporter.emit(json!({"type": "reply", "text": text}));
                 }
-                for call in &message.tool_calls {
-                    self.calls.push(Call { id: call.id.to_string(), ended_in_error: None, closed: false });
-                    self.reporter.emit(json!({
-                        "type": "call_started",
-                        "call": self.call_key(call.id.as_str()),
-                        "tool": call.name,
-                        "summary": summary(&call.arguments),
-                        "arguments": call.arguments.to_string(),
-                    }));
-                }
+                self.calls.plan(&format!("{}.{}", self.id, self.step), &message.tool_calls);
             }
-            Role::Tool => self.on_result(message.tool_call_id.as_ref().map_or("", |id| id.as_str()), &text),
+            Role::Tool => {
+                self.calls.on_result(message.tool_call_id.as_ref().map_or("", |id| id.as_str()), &text)
+            }
             _ => {}
         }
     }
 
-    fn on_result(&mut self, id: &str, text: &str) {
-        let Some(call) = self.calls.iter().find(|call| call.id == id) else { return };
-        // A call that Ovo refused has no end event.
-        let failed = call.ended_in_error.unwrap_or(true);
-        if call.closed {
-            if failed {
-                self.notice(&format!("The call that failed earlier gave: {text}"));
-            }
-            return;
-        }
-        let coded = text.strip_prefix("error: ").and_then(|rest| rest.split_once(": "));
-        let coded = coded.filter(|(code, _)| failed && is_code(code));
-        let (code, output) = coded.map_or((None, text), |(code, message)| (Some(code), message));
-        self.close_call(id, failed, code, output);
-    }
-
-    fn close_ended_calls(&mut self) {
-        // The step makes each output differ: results that are not known must not count as a loop.
-        let output = format!("No result yet: other calls of step {} are still running", self.step);
-        let open = self.calls.iter().filter(|call| !call.closed);
-        let ended: Vec<_> = open.filter_map(|call| Some((call.id.clone(), call.ended_in_error?))).collect();
-        for (id, failed) in ended {
-            self.close_call(&id, failed, None, &output);
-        }
-    }
-
-    fn close_call(&mut self, id: &str, failed: bool, code: Option<&str>, output: &str) {
-        self.calls.iter_mut().filter(|call| call.id == id).for_each(|call| call.closed = true);
-        let outcome = match code {
-            _ if !failed => "ok",
-            Some("tool.denied" | "tool.approval_denied") => "denied",
-            _ if code == Some("tool.cancelled") || self.cancel.is_cancelled() => "cancelled",
-            _ => "failed",
-        };
-        let call = self.call_key(id);
-        self.reporter.emit(
-            json!({"type": "call_ended", "call": call, "outcome": outcome, "code": code, "output": output}),
-        );
-    }
-
-    /// Models repeat their call ids from step to step.
-    fn call_key(&self, id: &str) -> String {
-        format!("{}.{}.{id}", self.id, self.step)
+    /// Returns the key of the call that starts.
+    pub fn on_tool_start(&mut self, tool: &str, arguments: &Value) -> Option<String> {
+        let call = self.calls.on_start(tool, arguments)?;
+        self.children.caller.clone_from(&call);
+        Some(call)
     }
 
     fn notice(&self, text: &str) {
@@ -259,11 +184,8 @@ impl Turn {
     pub fn end(mut self, result: &Result<TurnOutcome, OvoError>) {
         self.catch_up();
         let outcome = match result {
-            Ok(outcome) if outcome.cancelled => "cancelled",
+            _ if is_cancel(result) => "cancelled",
             Ok(_) => "completed",
-            Err(error) if ovo::TurnAbortReason::from_error(error) == ovo::TurnAbortReason::Cancelled => {
-                "cancelled"
-            }
             Err(error) => {
                 let same = self.last_error.take().filter(|(_, text)| *text == error.to_string());
                 self.report_error(error, same.map_or_else(unique_id, |(key, _)| key), None, true);
@@ -273,12 +195,12 @@ impl Turn {
         self.children.end_all();
         self.reporter.emit(json!({"type": "turn_ended", "turn": self.id, "outcome": outcome}));
     }
+}
 
-    pub fn abandon(self) {
-        self.end(&Err(match std::thread::panicking() {
-            true => OvoError::new(ErrorCode::Internal, "the turn panicked"),
-            false => OvoError::runtime_cancelled("the host dropped the turn"),
-        }));
+pub fn is_cancel(result: &Result<TurnOutcome, OvoError>) -> bool {
+    match result {
+        Ok(outcome) => outcome.cancelled,
+        Err(error) => ovo::TurnAbortReason::from_error(error) == ovo::TurnAbortReason::Cancelled,
     }
 }
 
@@ -301,13 +223,4 @@ pub fn usage_event(usage: &Usage) -> Option<Value> {
     (input + output > 0).then(|| {
         json!({"type": "usage", "input_tokens": input, "output_tokens": output, "context_tokens": input + output})
     })
-}
-
-fn is_code(text: &str) -> bool {
-    text == "internal"
-        || (text.contains('.') && text.bytes().all(|c| c.is_ascii_lowercase() || b"._".contains(&c)))
-}
-
-fn summary(arguments: &Value) -> Option<&str> {
-    ["command", "path", "pattern", "prompt"].iter().find_map(|key| arguments.get(key)?.as_str())
 }

@@ -1,11 +1,15 @@
+mod gates;
+
 use async_trait::async_trait;
 use ovo::{
     AgentBuilder, EventBus, MaxMessages, MockSampler, RunId, SampleRequest, SampleResponse, TurnEventKind,
     VecConversationState,
 };
 use serde_json::Value;
+use tokio::sync::mpsc::unbounded_channel;
 use tokio_util::sync::CancellationToken;
 
+use super::steers::Interjections;
 use super::*;
 use crate::testing::Monitor;
 
@@ -33,6 +37,10 @@ fn open() -> (Monitor, OvoBridge) {
     let monitor = Monitor::new();
     let bridge = OvoBridge::open_in(monitor.state(), "s".into());
     (monitor, bridge)
+}
+
+fn values(monitor: &Monitor, kind: &str, key: &str) -> Vec<Value> {
+    monitor.lines().iter().filter(|line| line["type"] == kind).map(|line| line[key].clone()).collect()
 }
 
 async fn turn(
@@ -114,14 +122,15 @@ async fn a_cancel_spares_the_hosts_token_and_missing_set_up_is_explained() {
 }
 
 #[tokio::test]
-async fn a_steer_can_go_through_the_hosts_channel_and_a_compaction_outlasts_the_turn() {
+async fn a_cancel_takes_only_the_steer_from_the_hosts_channel_and_a_compaction_outlasts_it() {
     let (monitor, bridge) = open();
     let (sender, receiver) = unbounded_channel();
     let receiver: Interjections = Arc::new(receiver.into());
-    let bridge = bridge.steer_through(sender).compact_with(MaxMessages::new(9).unwrap());
+    let bridge = bridge.steer_through(sender.clone()).compact_with(MaxMessages::new(9).unwrap());
     let operator = async {
         let id = &monitor.first("turn_started").await["turn"];
         for action in ["steer", "compact"] {
+            sender.send(Message::user(format!("the host's, before {action}"))).unwrap();
             assert_eq!(monitor.act(action, id).await, None);
         }
         assert!(monitor.act("compact", id).await.unwrap().contains("already"));
@@ -129,8 +138,11 @@ async fn a_steer_can_go_through_the_hosts_channel_and_a_compaction_outlasts_the_
     };
     let options = TurnOptions::default().with_interject_rx(receiver.clone());
     tokio::join!(turn(&bridge, &Model::Hangs, options), operator).0.unwrap();
-    assert_eq!(receiver.lock().await.try_recv().unwrap().text(), "Stop");
+    let mut receiver = receiver.lock().await;
+    let left: Vec<_> = std::iter::from_fn(|| Some(receiver.try_recv().ok()?.text())).collect();
+    assert_eq!(left, ["the host's, before steer", "the host's, before compact"]);
     assert_eq!(monitor.first("compaction_ended").await["outcome"], "skipped");
+    assert_eq!(values(&monitor, "steer", "status"), ["queued", "dropped"]);
 }
 
 #[tokio::test]
