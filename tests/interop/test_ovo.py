@@ -4,6 +4,7 @@ import pytest
 
 from tests.interop.rust_host import Host, code_table, hasten_findings
 from tests.support.commands import objects
+from tests.support.reading import read
 from turnwatch.core.codes import look_up
 from turnwatch.runtimes.ovo import RUNTIME
 
@@ -59,6 +60,48 @@ def test_a_steer_reaches_the_model_at_the_next_step(host):
     host.run("the tool may end")
     assert host.printed("model")[-1].endswith('"Skip the slow tests"')
     host.session(state="idle", steers=1, prompts=1)
+
+
+def test_calls_wait_together_and_are_approved_denied_and_cancelled_one_by_one(host):
+    host.type("release")
+    seen = host.session(lambda s: len(s["queued_requests"]) == 2, state="waiting")
+    requests = {request["text"]: request["id"] for request in [seen["request"], *seen["queued_requests"]]}
+    assert list(requests) == ["shell: git tag v2", "shell: git push", "shell: cargo publish"]
+    assert host.act("approve", "--request", requests["shell: git push"])["outcome"] == "confirmed"
+    assert host.act("approve", "--request", requests["shell: git push"], status=1)["outcome"] == "refused"
+    host.type("y")  # to the host's own gate, for the oldest
+    host.session(state="waiting", pending=requests["shell: cargo publish"], queued_requests=[])
+    assert host.act("deny", "--message", "Not on a Friday")["outcome"] == "confirmed"
+    assert (host.next_end(), host.printed("ran")) == ("Done.", ["git push", "git tag v2"])
+    assert host.printed("last result")[-1].endswith('approval denied for tool shell: Not on a Friday"')
+
+    host.type("deploy")
+    request = host.session(state="waiting")["request"]
+    assert (request["text"], request["complete"]) == ("shell: make deploy", True)
+    assert request["detail"].split() == ["stdin:", *["yes"] * 20_000]
+    assert host.act("steer", "Use staging")["detail"] == "queued"
+    assert host.act("cancel")["outcome"] == "confirmed"
+    assert host.next_end() == "cancelled"
+    host.run("y")  # the gate no longer listens, so this is the next task
+    assert host.printed("model")[-1].endswith('"y"') and len(host.printed("ran")) == 2
+    host.session(state="idle", request=None, steers=0, tool_cancels=1, findings=[])
+    assert read(host.spool_file()).root.steers[0].status == "dropped"
+    assert [error["code"] for error in objects("errors")] == ["tool.approval_denied"]
+
+
+def test_errors_have_their_own_codes_at_once_and_where_ovo_flattens_them(host):
+    host.type("fail early")
+    host.session(state="working", tool_failures=2, activity="wait {}")
+    host.run("the tool may end", "no budget", "too deep", "no such agent", "stall")
+    host.type("too many")
+    host.session(state="working", tool_failures=6)
+    errors = objects("errors")
+    assert [error["code"] for error in errors] == [
+        *("tool.not_found", "tool.invalid_args"),
+        *("host.budget", "host.depth", "host.spawn", "agent.not_found"),
+        *("llm.idle_timeout", "host.concurrency"),
+    ]
+    assert errors[0]["message"] == "tool not found: missing"
 
 
 def test_a_manual_compaction_shrinks_what_the_model_is_given(host):

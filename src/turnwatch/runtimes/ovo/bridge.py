@@ -10,6 +10,7 @@ from turnwatch.core.events import CallEnded, CallStarted, Event, Failure
 from turnwatch.runtimes.decoding import cap
 from turnwatch.runtimes.native.decode import NativeDecoder
 from turnwatch.runtimes.ovo.codes import model_code, spawn_code
+from turnwatch.runtimes.ovo.late_results import LateResults
 
 SPAWN_TOOL = "spawn_agent"
 MOST_SPAWNS = 256
@@ -26,9 +27,10 @@ class BridgeDecoder(NativeDecoder):
     """Decodes the native protocol, and makes its error codes more exact."""
 
     spawns: list[str] = msgspec.field(default_factory=list)  # the open calls of `spawn_agent`
+    late: LateResults = msgspec.field(default_factory=LateResults)
 
     def decode(self, record: bytes) -> Sequence[Event]:
-        return [self._recoded(event) for event in super().decode(record)]
+        return [self._recoded(event) for told in super().decode(record) for event in self.late.join(told)]
 
     def _recoded(self, event: Event) -> Event:
         if type(event) is CallStarted and event.tool == SPAWN_TOOL:
