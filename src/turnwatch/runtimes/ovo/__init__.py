@@ -1,26 +1,26 @@
 """Ovo, formerly Machi: a Rust library, so there is nothing to discover. Hosts report through bridges/rust."""
 
-from turnwatch.runtimes.api import Format, Runtime
-from turnwatch.runtimes.native.decode import PROTOCOL
-from turnwatch.runtimes.ovo import bridge
-from turnwatch.runtimes.ovo.codes import SPELLINGS
-from turnwatch.runtimes.ovo.turn_events import TurnEvents, recognise
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-TURN_EVENTS = Format(
-    "ovo/turn-events",
-    2,
-    TurnEvents,
-    "stream",
-    recognise,
-    blind=("times", "prompts", "tool arguments", "tokens", "retries", "approvals", "failed compactions"),
-)
-BRIDGE = Format("ovo/bridge", 1 + PROTOCOL.version, bridge.BridgeDecoder, "record", bridge.recognise)
+from turnwatch.runtimes.api import Format, Runtime
 
 
 class Ovo(Runtime):
     name = "ovo"
-    formats = (TURN_EVENTS, BRIDGE)
-    spellings = SPELLINGS
+
+    @cached_property
+    def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.ovo.bridge import BRIDGE
+        from turnwatch.runtimes.ovo.turn_events import TURN_EVENTS
+
+        return TURN_EVENTS, BRIDGE
+
+    @cached_property
+    def spellings(self) -> Mapping[str, Sequence[str]]:  # type: ignore[override]
+        from turnwatch.runtimes.ovo.codes import SPELLINGS
+
+        return SPELLINGS
 
 
 RUNTIME = Ovo()

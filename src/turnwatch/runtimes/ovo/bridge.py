@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core.events import CallEnded, CallStarted, Event, Failure
+from turnwatch.runtimes.api import Format
 from turnwatch.runtimes.decoding import cap
-from turnwatch.runtimes.native.decode import NativeDecoder
+from turnwatch.runtimes.native.decode import PROTOCOL, NativeDecoder
 from turnwatch.runtimes.ovo.codes import model_code, spawn_code
 from turnwatch.runtimes.ovo.late_results import LateResults
 
@@ -43,3 +44,6 @@ class BridgeDecoder(NativeDecoder):
         elif type(event) is Failure and (code := model_code(event.code, event.message)) != event.code:
             return replace(event, code=code, inferred=True)
         return event
+
+
+BRIDGE = Format("ovo/bridge", 2 + PROTOCOL.version, BridgeDecoder, "record", recognise)

@@ -8,7 +8,7 @@ import msgspec
 from turnwatch.core import events as ev
 from turnwatch.core.codes import describe
 from turnwatch.core.previews import preview
-from turnwatch.runtimes.api import Decoder
+from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.decoding import cap, record_decoder, unread_kind
 from turnwatch.runtimes.ovo.codes import CANCELS, SHORT_REASONS
 
@@ -245,3 +245,13 @@ class TurnEvents(Decoder):
                 )
             yield ev.TurnEnded(child, 0, outcome, turn.turn)
         yield ev.SessionEnded(child)
+
+
+TURN_EVENTS = Format(
+    "ovo/turn-events",
+    2,
+    TurnEvents,
+    "stream",
+    recognise,
+    blind=("times", "prompts", "tool arguments", "tokens", "retries", "approvals", "failed compactions"),
+)
