@@ -102,6 +102,7 @@ impl Socket {
             .then(|| Path::new("/tmp").join(format!("turnwatch-{}", crate::unique_id())));
         let folder = own_folder.as_ref().unwrap_or(&usual);
         make_private(folder)?;
+        fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?; // it may have been there already
         let socket = Self { path: folder.join(name), own_folder, closed: Arc::default() };
         let listener = UnixListener::bind(&socket.path)?;
         fs::set_permissions(&socket.path, fs::Permissions::from_mode(0o600))?;

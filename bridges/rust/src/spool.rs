@@ -1,8 +1,8 @@
 //! The spool file, and the queue that keeps a slow disk away from the host.
 
-use std::fs::{DirBuilder, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -80,17 +80,31 @@ impl Writer {
 
 /// The file is opened anew each time, since it may have been cleared away while the agent was idle.
 fn append(path: &Path, header: &str, introduced: bool, lines: &[String], lost: usize) -> io::Result<()> {
-    if let Some(folder) = path.parent() {
-        make_private(folder)?;
+    let mut file = open(path)?;
+    let length = file.metadata()?.len();
+    let needs_header = !introduced || length == 0;
+    let mut last = *b"\n";
+    if length > 0 {
+        file.read_exact_at(&mut last, length - 1)?;
     }
-    let mut file = OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
-    let needs_header = !introduced || file.metadata()?.len() == 0;
+    // A kill or a full disk may have cut the last line short, which must not spoil the next.
+    let line_end = (last != *b"\n").then_some("");
     let gap = (lost > 0).then(|| {
         let text = format!("{lost} events were lost because the spool could not be written in time");
         json!({"type": "notice", "text": text}).to_string()
     });
-    let all = needs_header.then_some(header).into_iter().chain(lines.iter().chain(&gap).map(String::as_str));
+    let opening = line_end.into_iter().chain(needs_header.then_some(header));
+    let all = opening.chain(lines.iter().chain(&gap).map(String::as_str));
     file.write_all(all.flat_map(|line| [line, "\n"]).collect::<String>().as_bytes())
+}
+
+/// Creates a spool file if need be. It is never a link to some other file, nor a pipe that would block.
+pub fn open(path: &Path) -> io::Result<File> {
+    path.parent().map(make_private).transpose()?;
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    OpenOptions::new().create(true).read(true).append(true).mode(0o600).open(path)
 }
 
 pub fn make_private(folder: &Path) -> io::Result<()> {
@@ -142,6 +156,26 @@ mod tests {
         let written = std::fs::read_to_string(path).unwrap();
         assert!(written.starts_with("header\n") && written.contains("5 events were lost"));
         assert_eq!(written.lines().count(), MOST_QUEUED + 2);
+    }
+
+    #[test]
+    fn a_line_that_was_cut_short_does_not_spoil_the_next_header() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("s.jsonl");
+        std::fs::write(&path, "header\nhal").unwrap();
+        append(&path, "header", false, &["one".into()], 0).unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "header\nhal\nheader\none\n");
+    }
+
+    #[test]
+    fn the_file_is_private_and_no_link_is_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, link) = (folder.path().join("spool/s.jsonl"), folder.path().join("spool/link.jsonl"));
+        open(&path).unwrap();
+        let mode = |path: &Path| std::os::unix::fs::MetadataExt::mode(&path.metadata().unwrap()) & 0o777;
+        assert_eq!((mode(path.parent().unwrap()), mode(&path)), (0o700, 0o600));
+        std::os::unix::fs::symlink(&path, &link).unwrap();
+        assert!(open(&link).unwrap_err().to_string().contains("regular file"));
     }
 
     #[test]
