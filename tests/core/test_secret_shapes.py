@@ -8,9 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from turnwatch.core import events as ev
 from turnwatch.core import secrets
-from turnwatch.core.previews import both_ends, preview, preview_bytes, same_text
+from turnwatch.core.fold import Fold, plain_starts
+from turnwatch.core.previews import PREVIEW, both_ends, preview, preview_bytes, same_text
 from turnwatch.core.secrets import mask, mask_bytes
+from turnwatch.core.view import SessionKey, View
+from turnwatch.history.changes import Bookmark, prepare
 
 BODY = "Ab1Cd2Ef3Gh4Ij5Kl6Mn7Op8Qr9St0Uv1Wx2Yz3a"
 HEX = "9fce0b1d" * 4
@@ -284,6 +288,28 @@ def test_no_cut_keeps_a_piece_of_a_secret(shape, secret):
     longer = filler * 9 + text
     for cut in range(len(filler), len(text) - len(filler) + 5, 3):
         assert masked.endswith(both_ends(longer, 2 * cut).partition("…\n")[2][-len(masked) :])
+
+
+@pytest.mark.parametrize(("shape", "secret"), MASKED)
+def test_a_batch_that_is_searched_at_once_stores_no_piece_of_a_secret(shape, secret):
+    texts = [f"{'é' * length} {shape.format(secret)}\nand so on" for length in range(0, PREVIEW + 1, 3)]
+    events = []
+    for number, text in enumerate(texts):
+        events += [ev.Reply("s", 1, f"plain → {number}"), ev.Reply("s", 1, text)]
+        events += [
+            ev.CallStarted("s", 1, str(number), "", text),
+            ev.CallEnded("s", 1, str(number), "ok", text),
+        ]
+    fold = Fold(View(SessionKey("", "native", "s"), "record"))
+    fold.plain = plain_starts(events)
+    assert fold.plain >= {f"plain → {number}" for number in range(len(texts))}
+    for event in events:
+        fold.apply(event)
+    (rows,) = prepare(0, Bookmark("s"), {"s": fold}, {}).views
+    stored = [event for *_, run in rows.runs for _, event in json.loads(run)]
+    for (_, reply, started, ended), text in zip(zip(*[iter(stored)] * 4, strict=True), texts, strict=True):
+        for kept in (reply["text"], started["summary"], ended["output"]):
+            assert mask(text).startswith(kept.removesuffix("[masked]"))  # a cut word may look like a secret
 
 
 def test_a_cut_in_a_long_listed_key_keeps_none_of_it():

@@ -4,7 +4,11 @@ A piece of a secret is no longer known as one, so text is masked before it is cu
 functions. What is short enough to keep whole they leave as it is: that is masked when it is stored.
 """
 
-from turnwatch.core.secrets import MASK, has_secret_within, mask, mask_bytes
+from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import accumulate
+
+from turnwatch.core.secrets import MASK, has_secret_within, mask, mask_bytes, places_worth_a_look
 
 PREVIEW = 200
 MESSAGE = 1000
@@ -18,20 +22,36 @@ def preview(text: str, limit: int = PREVIEW) -> str:
     """The start of a text, as history keeps it."""
     if len(text) <= limit:
         return text
-    start, reach = text[:limit], limit + _MARGIN
-    size = limit if start.isascii() else len(start.encode("utf-8", "replace"))
-    if not has_secret_within(text[:reach].encode("utf-8", "replace"), size):
-        return start
-    # Masking shortens, which brings later text into view.
+    return _masked_start(text, limit) if begins_with_secret(text, limit) else text[:limit]
+
+
+def begins_with_secret(text: str, limit: int) -> bool:
+    """Whether one begins within the first so many characters."""
+    size = limit if text.isascii() else len(text[:limit].encode("utf-8", "replace"))
+    return has_secret_within(text[: limit + _MARGIN].encode("utf-8", "replace"), size)
+
+
+def _masked_start(text: str, limit: int) -> str:
+    """Masking shortens, which brings later text into view."""
+    reach = limit + _MARGIN
     while len(start := mask(text[:reach])) < limit + _MARGIN and reach < len(text):
         reach *= 2
     return start[:limit]
 
 
+def plain_among(texts: Iterable[str]) -> set[str]:
+    """Those with nothing that could begin a secret. One search of them all costs far less than one for each."""
+    plain = set(texts)
+    listed = list(plain)
+    lines = [text.encode("utf-8", "replace") for text in listed]
+    if places := places_worth_a_look(b"\n".join(lines)):
+        ends = list(accumulate([len(line) + 1 for line in lines]))
+        plain.difference_update([listed[bisect_right(ends, place)] for place in places])
+    return plain
+
+
 def preview_bytes(data: bytes, limit: int) -> bytes:
-    """The start of a raw record. It may end within a character or an escape."""
-    if len(data) <= limit:
-        return data
+    """The start of a raw record, masked however short it is. It may end within a character or an escape."""
     reach = limit + _MARGIN
     while len(start := mask_bytes(data[:reach])) < limit + _MARGIN and reach < len(data):
         reach *= 2

@@ -9,7 +9,7 @@ NO_TURN = -1
 
 
 class ErrorRow(msgspec.Struct, gc=False):
-    """An error, with its place in the timeline and the start of its raw record."""
+    """An error, with its place in the timeline and the start of its raw record, masked."""
 
     failure: Failure
     turn: int  # NO_TURN if the view has been rebuilt since
@@ -33,7 +33,7 @@ class UnsavedRows(msgspec.Struct, gc=False):
     entries: list[Entry]  # those of the last run
     errors: list[ErrorRow] = []
     compactions: dict[int, Compaction] = {}
-    # Between them, all that the entries quote: far less to search for secrets than the entries themselves.
+    # Between them, all that may hold a secret: far less to search than the entries themselves.
     rare_events: list[Event] = []
     common_texts: list[str] = []
     rebuilt: bool = False  # the rows that are already saved must go, but for the errors

@@ -60,7 +60,9 @@ _KEY_AFTER_PUNCTUATION = rb"""(?x)
 
 _WORD = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 _WORDS_AS_X = bytes(ord("x" if byte in _WORD else " ") for byte in range(256))
-_LONG_WORD = b"x" * 16
+KEY_START = 16  # a key is a word of at least this length
+_LONG_WORD = b"x" * KEY_START
+_HYPHEN = ord("-")
 # The end of a JSON escape, a colour or a URL's escape looks like the start of the word after it.
 _ESCAPE_END = rb"(?<=\\)(?:[bfnrt]|u[0-9a-fA-F]{4})|(?<=[\[;])[0-9]*[mK]|(?<=%)[0-9A-F]{2}"
 
@@ -70,25 +72,34 @@ def _key_pattern(start: bytes) -> re.Pattern[bytes]:
     return re.compile(b"|".join(key + rest for key, rest in _KEY_RESTS.items() if key.startswith(start)))
 
 
-def _keys(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
-    spans = []
-    find = data[: within and within + len(_LONG_WORD)].translate(_WORDS_AS_X).find
+def _key_places(data: bytes, within: int | None = None) -> list[int]:
+    """The long words that begin as a key does, or follow what may be part of one."""
+    places = []
+    find = data[: within and within + KEY_START].translate(_WORDS_AS_X).find
     at = find(_LONG_WORD)
     while at >= 0:
+        if data[at : at + 2] in _KEY_STARTS or data[at - 1] in b"\\[;%.~:" or data[at] == _HYPHEN:
+            places.append(at)
+        end = find(b" ", at + KEY_START)
+        at = find(_LONG_WORD, end) if end >= 0 else -1
+    return places
+
+
+def _keys(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
+    spans: list[tuple[int, int]] = []
+    for at in _key_places(data, within):
+        if spans and at <= spans[-1][1]:
+            continue
         found, before = None, data[at - 1]
         if before in b"\\[;%" and (escape := _compiled(_ESCAPE_END).match(data, at)):
             at = escape.end()
         elif before in b".~:":
             found = _compiled(_KEY_AFTER_PUNCTUATION).match(data, at)
-        start = data[at : at + 2]
-        if start[:1] == b"-":  # of a removed line in a diff, or of ${NAME:-default}
+        if data[at : at + 1] == b"-":  # of a removed line in a diff, or of ${NAME:-default}
             at += 1
-            start = data[at : at + 2]
+        start = data[at : at + 2]
         if found or (start in _KEY_STARTS and (found := _key_pattern(start).match(data, at))):
             spans.append(found.span())
-            at = found.end()
-        end = find(b" ", at)
-        at = find(_LONG_WORD, end) if end >= 0 else -1
     return spans
 
 
@@ -384,14 +395,18 @@ def _label_searches(for_long_data: bool) -> list[re.Pattern[bytes]]:
     return [re.compile(pattern) for pattern in (patterns if for_long_data else [b"|".join(patterns)])]
 
 
-def _labelled(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
+def _labels(data: bytes, within: int | None = None) -> list[re.Match[bytes]]:
     text = data[:within].translate(_SEPARATORS_AS_COLON)
     labels: list[re.Match[bytes]] = []
     for search in _label_searches(len(text) > _LONG):
         if first := search.search(text):
             labels += search.finditer(text, first.start())
+    return labels
+
+
+def _labelled(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
     spans: list[tuple[int, int]] = []
-    if not labels:
+    if not (labels := _labels(data, within)):
         return spans
     start = end = 0
     for label in sorted(labels, key=re.Match.start):
@@ -402,6 +417,11 @@ def _labelled(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
             spans += (span for span in more if not _compiled(_JSON_KEY).match(data, span[0]))
             start, end = more[0]
     return spans
+
+
+def places_worth_a_look(data: bytes) -> list[int]:
+    """Every secret begins at one of these, or has its label there. It takes only `KEY_START` bytes to tell."""
+    return _key_places(data) + [label.start() for label in _labels(data)]
 
 
 def has_secret_within(data: bytes, size: int) -> bool:

@@ -159,7 +159,7 @@ class Counts(msgspec.Struct, gc=False, omit_defaults=True):
     unknown_records: int = 0
 
 
-class View(msgspec.Struct, omit_defaults=True):
+class View(msgspec.Struct, gc=False, omit_defaults=True):
     """One session as one source shows it. Only its fold changes it; its fields' names are stored."""
 
     key: SessionKey

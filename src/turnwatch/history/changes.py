@@ -160,7 +160,7 @@ def _error_rows(fold: Fold, recorded_times: Mapping[int, float]) -> Iterator[Err
             row.turn,
             row.place,
             offset,
-            mask_bytes(row.record),
+            row.record,
             0.0 if undated else recorded_times.get(offset, error.time),
             of_call=entry is not None and type(entry.event) is CallEnded,
         )

@@ -27,6 +27,10 @@ SELECT error FROM error_places INDEXED BY error_places_by_content JOIN errors ON
 WHERE (view, message_sum, told_key, recorded_time, message) = (?, ?, ?, ?, ?) AND lead_up IS NULL
 ORDER BY error_places.rowid DESC LIMIT 1
 """
+_INSERT = f"""
+INSERT INTO errors (host, runtime, session, key, {_FACTS}) VALUES ({", ".join("?" * 16)})
+ON CONFLICT (session, key, runtime, host) DO NOTHING
+"""
 _UPDATE = f"""
 UPDATE errors SET ({_FACTS}) = (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
 WHERE id = ?13 AND (?10 >= rank OR NOT EXISTS (SELECT 1 FROM error_places WHERE error = ?13 AND view != ?14))
@@ -132,11 +136,7 @@ def _insert(db: sqlite3.Connection, session: SessionKey, error: ErrorRow, best_r
     """Under its own key if that is free, since its public id is made from the stored key."""
     key, attempts = error.key, 0
     while True:
-        inserted = db.execute(
-            f"INSERT INTO errors (host, runtime, session, key, {_FACTS}) VALUES ({', '.join('?' * 16)})"
-            " ON CONFLICT (session, key, runtime, host) DO NOTHING",
-            (*session, key, *_facts(error, best_rank)),
-        )
+        inserted = db.execute(_INSERT, (*session, key, *_facts(error, best_rank)))
         if inserted.rowcount:
             return inserted.lastrowid or 0
         key = f"{error.key}{KEY_SUFFIX}{error.recorded_time:.3f}/{error.place}/{attempts}"

@@ -1,18 +1,20 @@
 """Folding one source's events for one session into a `View`, and into the rows that history keeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from turnwatch.core import events as ev
 from turnwatch.core import leaps
 from turnwatch.core.fold import calls, compactions, errors, facts, requests, steers, turns
 from turnwatch.core.fold.errors import RECORD
-from turnwatch.core.fold.state import LARGEST, MOST_UNKNOWN_KINDS, FoldState
+from turnwatch.core.fold.state import LARGEST, MOST_UNKNOWN_KINDS, OUTPUT, FoldState
 from turnwatch.core.leaps import LEAP
 from turnwatch.core.limits import MOST_OPEN, REMEMBERED
+from turnwatch.core.previews import PREVIEW, plain_among
+from turnwatch.core.secrets import KEY_START
 from turnwatch.core.view import View
 
-__all__ = ["LARGEST", "MOST_OPEN", "MOST_UNKNOWN_KINDS", "RECORD", "REMEMBERED", "Fold"]
+__all__ = ["LARGEST", "MOST_OPEN", "MOST_UNKNOWN_KINDS", "RECORD", "REMEMBERED", "Fold", "plain_starts"]
 
 
 class Fold(FoldState):
@@ -38,6 +40,19 @@ class Fold(FoldState):
             view.updated = time
             if not view.started:
                 view.started = time
+
+
+def plain_starts(events: Iterable[object]) -> set[str]:
+    """For `Fold.plain`: those of the texts that will be quoted from these events that need no masking."""
+    starts = []
+    for event in events:
+        if type(event) is ev.CallEnded:
+            starts.append(event.output[: OUTPUT + KEY_START])
+        elif type(event) is ev.CallStarted:
+            starts.append((event.summary or event.arguments)[: PREVIEW + KEY_START])
+        elif type(event) is ev.Reply:
+            starts.append(event.text[: PREVIEW + KEY_START])
+    return plain_among(starts)
 
 
 _HANDLERS: dict[type, Callable[[FoldState, Any], None]] = {

@@ -7,7 +7,7 @@ reconnect. A call that begins after the last one with its id has ended is a new 
 from turnwatch.core import events as ev
 from turnwatch.core.fold.errors import coded, count_error
 from turnwatch.core.fold.requests import request_closed
-from turnwatch.core.fold.state import LARGEST, MOST_BRIEF, FoldState, checksum, put
+from turnwatch.core.fold.state import LARGEST, MOST_BRIEF, OUTPUT, FoldState, checksum, put
 from turnwatch.core.leaps import trusted
 from turnwatch.core.limits import MOST_OPEN, REMEMBERED
 from turnwatch.core.previews import MESSAGE, PREVIEW, both_ends, preview
@@ -38,7 +38,7 @@ def call_started(fold: FoldState, event: ev.CallStarted) -> None:
             _stop_awaiting(view, call, time)
             fold.keep(ev.CallStarted("", time, call_id, background=True))
         return
-    summary = preview(event.summary or event.arguments)
+    summary = fold.quote(event.summary or event.arguments)
     signature = checksum(event.tool + event.arguments) if event.arguments else None
     timeout = event.timeout if event.timeout and 0 < event.timeout < LARGEST else None
     reused = False
@@ -65,8 +65,7 @@ def call_started(fold: FoldState, event: ev.CallStarted) -> None:
         else:
             put(view.overflow_calls, call_id, _brief(view, event.tool, time), MOST_BRIEF)
     fold.keep_common(
-        ev.CallStarted("", time, call_id, preview(event.tool), summary, timeout=timeout, reused=reused),
-        summary,
+        ev.CallStarted("", time, call_id, preview(event.tool), summary, "", False, timeout, reused)
     )
 
 
@@ -216,8 +215,8 @@ def _end(fold: FoldState, call: OpenCall, event: ev.CallEnded, started: float | 
     if outcome == "cancelled":
         view.counts.tool_cancels += 1
     if outcome == "ok" or outcome == "cancelled":
-        output = preview(event.output, PREVIEW // 2)
-        fold.keep_common(ev.CallEnded("", event.time, call.id, outcome, output, key=event.key), output)
+        output = fold.quote(event.output, OUTPUT)
+        fold.keep_common(ev.CallEnded("", event.time, call.id, outcome, output, key=event.key))
         return
     view.counts.tool_failures += 1
     output = both_ends(event.output, MESSAGE)

@@ -1,15 +1,18 @@
 """What every part of the fold works on, and its limits."""
 
+from collections.abc import Container
 from typing import TypeVar
 from zlib import crc32
 
 from turnwatch.core import events as ev
 from turnwatch.core.limits import REMEMBERED
-from turnwatch.core.previews import PREVIEW, preview
+from turnwatch.core.previews import PREVIEW, begins_with_secret, preview
 from turnwatch.core.rows import UnsavedRows
+from turnwatch.core.secrets import KEY_START
 from turnwatch.core.view import Entry, RequestEnd, Turn, TurnEnd, View
 
 EARLIER_TURNS = 4
+OUTPUT = PREVIEW // 2  # of a call that did not fail
 LARGEST = 1 << 53  # any amount above is nonsense
 MOST_UNKNOWN_KINDS = 5
 MOST_BRIEF = 10_000  # further calls whose end is still to come, and ids of failed calls
@@ -45,17 +48,25 @@ class FoldState:
     def forget_rows(self) -> None:
         """Call once the rows are saved."""
         self.rows = UnsavedRows.following(self.view)
+        self.plain: Container[str] = ()  # from `plain_starts`, to spare a search of each text
 
     def keep(self, event: ev.Event) -> None:
         self.view.events += 1
         self.rows.rare_events.append(event)
         self.rows.entries.append(Entry(self.offset, event))
 
-    def keep_common(self, event: ev.Event, text: str = "") -> None:
-        """A quicker `keep` for the frequent events. They have no session, and `text` is all the agent text in them."""
+    def keep_common(self, event: ev.Event) -> None:
+        """A quicker `keep` for the frequent events. They have no session, and no agent text but from `quote`."""
         self.view.events += 1
-        self.rows.common_texts.append(text)
         self.rows.entries.append(Entry(self.offset, event))
+
+    def quote(self, text: str, limit: int = PREVIEW) -> str:
+        """A preview for a frequent event. Only one with a secret is searched again when it is stored."""
+        if text[: limit + KEY_START] in self.plain or not begins_with_secret(text, limit):
+            return text[:limit]
+        start = preview(text, limit)
+        self.rows.common_texts.append(start)
+        return start
 
     def working(self) -> None:
         """Clears failures and retries, since the model has answered."""

@@ -104,10 +104,10 @@ def reply(fold: FoldState, event: ev.Reply) -> None:
     if view.turn is None:
         _open_turn(fold, event.time)
     view.steps += 1
-    view.reply = text = preview(event.text)
+    view.reply = text = fold.quote(event.text)
     if view.failure is None or not (view.failure.fatal or view.open_compaction):
         fold.working()
-    fold.keep_common(ev.Reply("", event.time, text), text)
+    fold.keep_common(ev.Reply("", event.time, text))
 
 
 def progress(fold: FoldState, event: ev.Progress) -> None:

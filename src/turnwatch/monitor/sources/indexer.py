@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -13,7 +13,7 @@ from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import BadInput, Batch, Reader
 from turnwatch.channels.repair import repair
 from turnwatch.core.events import Event, Prompt, SessionInfo, TurnStarted, UnknownRecord
-from turnwatch.core.fold import MOST_UNKNOWN_KINDS, Fold
+from turnwatch.core.fold import MOST_UNKNOWN_KINDS, Fold, plain_starts
 from turnwatch.core.merge import UNDATED
 from turnwatch.core.previews import preview
 from turnwatch.core.secrets import mask_bytes
@@ -51,6 +51,12 @@ class _HeaderState(msgspec.Struct):
     """The part of any version's `_State` that a new start needs."""
 
     header: Header | None = None
+
+
+class _Lost(UnknownRecord, frozen=True):
+    """Stands among the events for lines that could not be read, so that they count against the right session."""
+
+    lines: int = 1
 
 
 class Indexer:
@@ -207,22 +213,15 @@ class Indexer:
             self._folds = dict(list(self._folds.items())[-MOST_FOLDS_KEPT // 2 :])
 
     def _take(self, batch: Batch) -> None:
-        decode, state = self._decoder.decode, self._state
+        """Decoding all and then folding all is far quicker than taking turns, as each keeps to its own code."""
+        state = self._state
         last_time, last_arrival = state.last_time, state.last_arrival
         handle, fold = None, None
-        for place, record, arrival in zip(batch.places, batch.records, batch.arrivals, strict=True):
-            try:
-                events = decode(record)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
-                events = self._salvage(record)
-            except OverflowError:  # JSON allows numbers that no arithmetic does
-                self._skip(1)
-                continue
-            except Unreadable:
-                raise
-            except Exception as error:  # noqa: BLE001
-                self._blame_decoder(error)
-                continue
+        decoded = self._decoded(batch.records)
+        plain = plain_starts(itertools.chain.from_iterable(decoded))
+        for events, place, record, arrival in zip(
+            decoded, batch.places, batch.records, batch.arrivals, strict=True
+        ):
             for event in events:
                 if 0.0 < event.time < LATEST_TIME:
                     if not last_time and self._timeless:
@@ -230,6 +229,9 @@ class Indexer:
                     # A process may have announced itself long before the lines with no time that follow.
                     if last_time or not (isinstance(event, SessionInfo) and event.agent):
                         last_time, last_arrival = event.time, arrival
+                elif type(event) is _Lost:
+                    self._skip(event.lines)
+                    continue
                 elif type(event) is UnknownRecord:
                     self._count_unknown(event.kind)
                     continue
@@ -242,10 +244,28 @@ class Indexer:
                     continue
                 if event.session != handle or fold is None:
                     handle, fold = event.session, self._fold(event)
+                    fold.plain = plain
                 fold.apply(event, place, record)
         state.last_time, state.last_arrival = last_time, last_arrival
         if self._timeless:
             self._apply_timeless(None)
+
+    def _decoded(self, records: Sequence[bytes]) -> list[Sequence[Event]]:
+        decode = self._decoder.decode
+        decoded: list[Sequence[Event]] = []
+        for record in records:
+            try:
+                decoded.append(tuple(decode(record)))
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                decoded.append(self._salvage(record))
+            except OverflowError:  # JSON allows numbers that no arithmetic does
+                decoded.append([_Lost()])
+            except Unreadable:
+                raise
+            except Exception as error:  # noqa: BLE001
+                self._blame_decoder(error)
+                decoded.append([_Lost()])
+        return decoded
 
     def _apply_timeless(self, first_time: float | None) -> None:
         """Events before a source's first timed record take its time, or with none in sight their arrival."""
@@ -295,16 +315,14 @@ class Indexer:
                 raise
             except Exception as error:  # noqa: BLE001
                 self._blame_decoder(error)
-        if lost:
-            self._skip(lost)
-        return events
+                lost += 1
+        return [_Lost(lines=lost), *events] if lost else events
 
     def _blame_decoder(self, error: Exception) -> None:
         logging.getLogger(__name__).debug("decoding %s", self._reader.name, exc_info=error)
         self.fault = f"a record was skipped because of a fault in turnwatch ({type(error).__name__}: {error})"
         if self._state.reread:
             self._state.reread = "with faults"
-        self._skip(1)
 
     def _skip(self, lines: int) -> None:
         handle = self._state.last_handle

@@ -162,7 +162,7 @@ def short_output_of(content: msgspec.Raw) -> str:
     return output_of(b'%b (shortened, CRC %08x)"' % (data[:cut], crc32(data)))
 
 
-class Conversation(msgspec.Struct, omit_defaults=True):
+class Conversation(msgspec.Struct, gc=False, omit_defaults=True):
     """The main conversation or a sub-agent's. Methods append to `events`."""
 
     id: str

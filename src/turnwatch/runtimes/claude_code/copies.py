@@ -16,7 +16,7 @@ class _Identified(msgspec.Struct):
     uuid: str = ""
 
 
-class Copies(msgspec.Struct, omit_defaults=True):
+class Copies(msgspec.Struct, gc=False, omit_defaults=True):
     """What is known of one transcript's copied stretches. While `active`, every record must be checked."""
 
     active: bool = False

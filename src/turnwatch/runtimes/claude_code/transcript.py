@@ -53,7 +53,7 @@ _decode_begun = msgspec.json.Decoder(CallBegun).decode
 _decode_line = line_decoder(Line, TRANSCRIPT_READ, TRANSCRIPT_SKIPPED)
 
 
-class TranscriptDecoder(Decoder):
+class TranscriptDecoder(Decoder, gc=False):
     """Decodes one transcript. Its fields are stored with the read position."""
 
     conversations: dict[str, Conversation] = msgspec.field(default_factory=dict)

@@ -31,7 +31,7 @@ _HARMLESS_ERRORS = ("activeturnnotsteerable", "threadrollbackfailed")  # the tur
 Events = Sequence[ev.Event]
 
 
-class RolloutDecoder(Decoder):
+class RolloutDecoder(Decoder, gc=False):
     """Decodes one thread's rollout, or several that are piped in one after another."""
 
     thread: str = ""
