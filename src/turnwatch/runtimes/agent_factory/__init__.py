@@ -1,22 +1,26 @@
 """Agent Factory: Rust libraries, so there is nothing to discover. Hosts report through bridges/rust."""
 
-from turnwatch.runtimes.agent_factory import bridge
-from turnwatch.runtimes.agent_factory.codes import SPELLINGS
-from turnwatch.runtimes.agent_factory.records import recognise
-from turnwatch.runtimes.agent_factory.session_events import SessionEvents
-from turnwatch.runtimes.api import Format, Runtime
-from turnwatch.runtimes.native.decode import PROTOCOL
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
-SESSION_EVENTS = Format("agent-factory/session-events", 2, SessionEvents, "record", recognise)
-BRIDGE = Format(
-    bridge.NAME, SESSION_EVENTS.version + PROTOCOL.version, bridge.BridgeDecoder, "record", bridge.recognise
-)
+from turnwatch.runtimes.api import Format, Runtime
 
 
 class AgentFactory(Runtime):
     name = "agent-factory"
-    formats = (SESSION_EVENTS, BRIDGE)
-    spellings = SPELLINGS
+
+    @cached_property
+    def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.agent_factory.bridge import BRIDGE
+        from turnwatch.runtimes.agent_factory.session_events import SESSION_EVENTS
+
+        return SESSION_EVENTS, BRIDGE
+
+    @cached_property
+    def spellings(self) -> Mapping[str, Sequence[str]]:  # type: ignore[override]
+        from turnwatch.runtimes.agent_factory.codes import SPELLINGS
+
+        return SPELLINGS
 
 
 RUNTIME = AgentFactory()

@@ -7,14 +7,18 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core.events import Event, SessionEnded
-from turnwatch.runtimes.agent_factory.session_events import SessionEvents
-from turnwatch.runtimes.native.decode import RESTARTED, NativeDecoder
+from turnwatch.runtimes.agent_factory.session_events import SESSION_EVENTS, SessionEvents
+from turnwatch.runtimes.api import Format
+from turnwatch.runtimes.decoding import parse_time
+from turnwatch.runtimes.native.decode import PROTOCOL, RESTARTED, NativeDecoder
 
 NAME = "agent-factory/bridge"
 
 
 class _Line(msgspec.Struct):
     type: str
+    platform: Any = None  # true in a header of the platform's bridge
+    occurred_at: Any = None  # the log's time, for a line that the bridge wrote long after it
 
 
 _parse = msgspec.json.Decoder(_Line).decode
@@ -28,16 +32,28 @@ class BridgeDecoder(NativeDecoder):
     """Decodes `session_event` lines as `SessionEvents` does, and the rest as the native protocol."""
 
     log: SessionEvents = msgspec.field(default_factory=SessionEvents)
+    on_platform: bool = False
 
     def decode(self, record: bytes) -> Sequence[Event]:
-        if _parse(record).type == "session_event":
+        line = _parse(record)
+        if line.type == "session_event":
             return self.log.decode(record)
+        if line.type == "turnwatch":
+            self.on_platform = line.platform is True
+        time = parse_time(line.occurred_at)
         return [
-            replace(event, keeps_requests=True)
-            if type(event) is SessionEnded and self.log.waits_for_person(event.session)
-            else event
+            self._keeping_requests(replace(event, time=time or event.time))
             for event in super().decode(record)
         ]
 
+    def _keeping_requests(self, event: Event) -> Event:
+        if type(event) is SessionEnded and self.log.waits_for_person(event.session):
+            return replace(event, keeps_requests=True)
+        return event
+
     def end_interrupted(self, session: str, time: float) -> Sequence[Event]:
-        return self.log.interrupt(session, time, RESTARTED)
+        # On the platform another worker may have the run, and the log will tell what became of it.
+        return () if self.on_platform else self.log.interrupt(session, time, RESTARTED)
+
+
+BRIDGE = Format(NAME, SESSION_EVENTS.version + PROTOCOL.version, BridgeDecoder, "record", recognise)

@@ -51,6 +51,7 @@ class Body(msgspec.Struct):
     result: Any = None
     is_error: bool = False
     cancelling: bool = False  # added by the bridge to a result that follows a cancel
+    complete: bool = True  # false if the bridge cut a text in it
     delay_ms: int = 0
     operation_id: str = ""
     prompt_tokens: int = 0
@@ -91,6 +92,10 @@ class SessionEvent(msgspec.Struct):
     event: Body
     seq: int = 0  # 0 until it is stored
     occurred_at: Any = None
+    complete: bool = True
+
+    def __post_init__(self) -> None:
+        self.event.complete = self.complete
 
 
 class _Tag(msgspec.Struct):

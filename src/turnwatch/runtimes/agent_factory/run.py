@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from turnwatch.core import events as ev
 from turnwatch.core.previews import preview
+from turnwatch.runtimes.agent_factory import requests
 from turnwatch.runtimes.agent_factory.codes import (
     CATCH_ALL,
     RESTART,
@@ -22,7 +23,7 @@ from turnwatch.runtimes.decoding import call_text, cap
 
 MESSAGE_KEPT = 2000
 MOST_DENIED = 64
-_ANSWERS = {"confirmed": ev.RequestClosed(answer="approved"), "rejected": ev.RequestClosed(answer="denied")}
+MOST_UNSTARTED = 64
 # An export never has the text behind the catch-all code, but it shows how far the last step got.
 Stage = Literal["", "preparing", "asking", "answered"]
 _FAILED_WHILE: dict[Stage, tuple[str, str]] = {
@@ -46,6 +47,7 @@ class Run(msgspec.Struct):
     claimed: bool = False  # the next user message is a steer that is already counted
     cancelled: bool = False  # a call ignored a cancel, for which the runtime fails the run
     denied: list[str] = []
+    unstarted: dict[str, requests.Call] = {}  # by id
     failure: ev.Failure | None = None  # the latest, until the run gets past it
     admitted: bool = False  # more than its prompt was seen
     stage: Stage = ""  # of the last step; empty once that has a kept reply or a failure
@@ -81,27 +83,32 @@ class Run(msgspec.Struct):
                 yield replace(self.failure, attempt=body.attempt, retry_at=time + body.delay_ms / 1000)
             case "tool_call":
                 self.stage = ""
+                self.unstarted[body.call_id] = requests.Call(body.tool, body.arguments, body.complete)
+                cap(self.unstarted, MOST_UNSTARTED)
                 yield ev.CallStarted(session, time, body.call_id, body.tool, *call_text(body.arguments))
             case "tool_authorization":
                 if body.status == "denied":
                     self.denied.append(body.call_id)
                     cap(self.denied, MOST_DENIED)
             case "tool_execution_started":
+                self.unstarted.pop(body.call_id, None)
                 yield ev.Progress(session, time, body.call_id)
             case "tool_result":
+                self.unstarted.pop(body.call_id, None)
                 yield self._tool_result(time, body)
             case "compaction_started":
                 yield ev.CompactionStarted(session, time, self._trigger())
                 self.failure = None
             case "compaction_finished":
                 yield from self._compaction_finished(time, body)
+            case "run_waiting" if self.waiting:
+                pass  # it names the request before it
             case "interaction_requested" | "run_waiting":
                 self.waiting = True
-                yield _request(session, time, body)
+                yield requests.opened(session, time, body, self.unstarted.get(body.payload_text("call_id")))
             case "interaction_resolved" | "run_resumed":
                 self.waiting = False
-                closed = _ANSWERS.get(body.resolution, ev.RequestClosed())
-                yield replace(closed, session=session, time=time, request=body.interaction_id)
+                yield requests.closed(session, time, body)
             case "extension":
                 yield from self._extension(time, body)
             case "run_finished":
@@ -161,6 +168,8 @@ class Run(msgspec.Struct):
             return ended
         if body.cancelling or is_graceful(output.partition(";")[0]):
             self.cancelled = True
+            return replace(ended, outcome="cancelled")
+        if output == "user_answer_requires_replan":  # the call that asked is dropped once it has its answer
             return replace(ended, outcome="cancelled")
         code = tool_code(output)
         denied = body.call_id in self.denied or code == "tool.approval_denied"
@@ -241,13 +250,3 @@ class Run(msgspec.Struct):
 def _compacted(session: str, time: float, body: Body) -> ev.CompactionEnded:
     before, after = body.payload_int("before_tokens"), body.payload_int("after_tokens")
     return ev.CompactionEnded(session, time, tokens_before=before, tokens_after=after)
-
-
-def _request(session: str, time: float, body: Body) -> ev.RequestOpened:
-    action = body.payload.get("action") if isinstance(body.payload, dict) else None
-    if isinstance(action, dict):
-        text = f"{action.get('kind', '')} {call_text(action.get('payload'))[0]}"
-    else:
-        text = body.payload_text("question") or call_text(body.payload)[0]
-    opened = ev.RequestOpened(session, time, body.interaction_id, text, call=body.payload_text("call_id"))
-    return opened if body.kind == "action" else replace(opened, kind="question")

@@ -7,9 +7,9 @@ import msgspec
 
 from turnwatch.core import events as ev
 from turnwatch.runtimes.agent_factory.codes import REFUSALS, RESTART, cause_of, is_graceful
-from turnwatch.runtimes.agent_factory.records import EVENT_TYPES, Body, SessionEvent, parse
+from turnwatch.runtimes.agent_factory.records import EVENT_TYPES, Body, SessionEvent, parse, recognise
 from turnwatch.runtimes.agent_factory.run import Run
-from turnwatch.runtimes.api import Decoder
+from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.decoding import cap, parse_time
 
 T = TypeVar("T")
@@ -154,3 +154,6 @@ class SessionEvents(Decoder):
 def _keep(by_session: dict[str, T], session: str, value: T) -> None:
     by_session[session] = value
     cap(by_session, MOST_RUNS)
+
+
+SESSION_EVENTS = Format("agent-factory/session-events", 3, SessionEvents, "record", recognise)
