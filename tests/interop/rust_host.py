@@ -11,13 +11,13 @@ from turnwatch.paths import config_folder, spool_folder
 EXAMPLES = Path(__file__).parents[2] / ".interop/cargo/debug/examples"
 
 
-def _program(name):
+def program(name):
     assert (EXAMPLES / name).exists(), f"{name} is not built. Run `make bridge`."
     return EXAMPLES / name
 
 
 def code_table(name):
-    printed = subprocess.run([_program(name), "--codes"], check=True, capture_output=True).stdout
+    printed = subprocess.run([program(name), "--codes"], check=True, capture_output=True).stdout
     return [json.loads(line) for line in printed.splitlines()]
 
 
@@ -32,11 +32,15 @@ class Host:
     def __init__(self, name, folder, session="example"):
         self.id = session
         self.events = folder / f"{session}.events.jsonl"
-        self._output = folder / f"{session}.out"
         self._ends_seen = 0
-        with self._output.open("wb") as output:
-            command = [_program(name), session, self.events]
-            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, cwd=folder)
+        self.start([program(name), session, self.events], folder / f"{session}.out")
+
+    def start(self, command, output, **options):
+        self.output = output
+        with output.open("wb") as file:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=file, cwd=output.parent, **options
+            )
 
     def __enter__(self):
         return self
@@ -51,7 +55,7 @@ class Host:
         self.process.stdin.flush()
 
     def printed(self, kind):
-        lines = self._output.read_text().split("\n")[:-1]
+        lines = self.output.read_text().split("\n")[:-1]
         return [line.removeprefix(f"{kind}: ") for line in lines if line.startswith(f"{kind}: ")]
 
     def next_end(self):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.interop.rust_host import Host, code_table, hasten_findings
 from tests.support.commands import objects
+from tests.support.reading import read
 from turnwatch.runtimes.agent_factory.codes import VARIANTS, cause_of, is_graceful
 from turnwatch.runtimes.agent_factory.records import EVENT_TYPES
 
@@ -85,14 +86,46 @@ def test_compacting_an_empty_session_is_not_confirmed(host):
     assert host.act("compact", status=1)["detail"] == "the compaction was skipped"
 
 
-def test_a_run_that_waits_for_approval_is_busy_and_can_be_cancelled(host):
+def test_a_run_that_waits_for_approval_is_busy_and_a_cancel_ends_it_with_its_steer(host):
     host.run("ask")
-    assert "approve" not in host.session(state="waiting", activity="approve publish report.md")["can"]
+    host.session(state="waiting", activity="approve publish report.md")
     busy = host.act("compact", status=1)
     assert busy["outcome"] == "refused" and "session.busy" in busy["detail"]
+    assert host.act("steer", "Never mind")["detail"] == "queued"
     assert host.act("cancel")["outcome"] == "confirmed"
     assert [event["status"] for event in logged(host, "run_finished")] == ["cancelled"]
-    host.session(state="idle", tool_cancels=1)
+    assert [steer.status for steer in read(host.spool_file()).root.steers] == ["dropped"]
+    host.run("Something else")
+    host.session(state="idle", tool_cancels=1, steers=0, prompts=2, findings=[])
+    assert host.printed("tool") == [] and "Never mind" not in host.output.read_text()
+
+
+def test_requests_show_whole_and_are_approved_denied_and_answered(host):
+    def decide(prompt, action, *words):
+        host.run(prompt)
+        request = host.session(state="waiting")["request"]
+        assert host.act(action, *words, "--request", request["id"])["outcome"] == "confirmed"
+        assert host.next_end() == "completed"
+        return request
+
+    request = decide("hook", "approve")
+    assert request["text"] == 'calc {"add":[40,2],"check":true}'
+    assert (request["detail"], request["complete"]) == ("policy: four eyes", True)
+    assert logged(host, "tool_result")[-1]["result"] == 42
+
+    request = decide("question", "answer", "Dark green")
+    assert (request["kind"], request["text"], request["options"]) == (
+        "question",
+        "Which colour?",
+        ["Red", "Blue"],
+    )
+    assert "Dark green" in host.printed("model")[-1]
+
+    request = decide("ask much", "deny")
+    assert f"text: {'word ' * 8000}" in request["detail"] and request["complete"]
+    assert host.printed("tool") == ["calc"]
+    host.session(state="idle", prompts=3, tool_failures=1)
+    assert [error["code"] for error in objects("errors")] == ["tool.approval_denied"]
 
 
 def test_coded_errors_are_in_history_after_the_host_and_its_file_are_gone(host):

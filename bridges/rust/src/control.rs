@@ -34,7 +34,7 @@ pub enum Action {
 #[derive(Deserialize)]
 pub struct Request {
     pub action: Action,
-    session: String,
+    pub session: String,
     turn: Option<String>,
     /// What an approve, a deny or an answer decides.
     request: Option<String>,
@@ -91,11 +91,23 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// For one session.
     pub fn open(
         state: &Path,
         session: String,
         act: impl Fn(Request) -> Answer + Send + 'static,
     ) -> io::Result<Self> {
+        Self::shared(state, move |request| {
+            if request.session == session {
+                act(request)
+            } else {
+                Err("only the top-level session takes actions".into())
+            }
+        })
+    }
+
+    /// For any number of sessions, which `act` tells apart.
+    pub fn shared(state: &Path, act: impl Fn(Request) -> Answer + Send + 'static) -> io::Result<Self> {
         let name = crate::unique_id();
         let usual = state.join("sockets");
         let own_folder = (usual.join(&name).as_os_str().len() > LONGEST_PATH)
@@ -109,7 +121,7 @@ impl Socket {
         let closed = socket.closed.clone();
         std::thread::Builder::new().name("turnwatch-control".into()).spawn(move || {
             for stream in listener.incoming().take_while(|_| !closed.load(Ordering::SeqCst)) {
-                if let Err(error) = stream.and_then(|stream| serve(&stream, &session, &act)) {
+                if let Err(error) = stream.and_then(|stream| serve(&stream, &act)) {
                     crate::warn(format_args!("an action was not answered: {error}"));
                     std::thread::sleep(Duration::from_millis(100)); // it may be out of descriptors
                 }
@@ -128,7 +140,7 @@ impl Drop for Socket {
     }
 }
 
-fn serve(mut stream: &UnixStream, session: &str, act: impl Fn(Request) -> Answer) -> io::Result<()> {
+fn serve(mut stream: &UnixStream, act: impl Fn(Request) -> Answer) -> io::Result<()> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let mut line = Vec::new();
@@ -137,7 +149,6 @@ fn serve(mut stream: &UnixStream, session: &str, act: impl Fn(Request) -> Answer
     }
     let answer = match serde_json::from_slice::<Request>(&line) {
         Err(error) => Err(format!("the request is not understood: {error}")),
-        Ok(request) if request.session != session => Err("only the top-level session takes actions".into()),
         Ok(request) => request.check().and_then(act),
     };
     let answer =

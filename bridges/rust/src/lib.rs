@@ -3,6 +3,8 @@
 //! Turn on the feature `ovo` or `agent-factory`, open one bridge for each conversation, and run its turns
 //! through it. The bridge appends to turnwatch's spool from a thread of its own and takes actions on a Unix
 //! socket. If either fails, it says so on stderr and the agent runs on.
+//!
+//! A host on `af-agent-platform` turns on `agent-factory-platform`, and starts one `PlatformBridge` instead.
 
 #![cfg(any(feature = "ovo", feature = "agent-factory"))]
 #![cfg_attr(
@@ -27,6 +29,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[cfg(feature = "agent-factory")]
 pub use crate::agent_factory::AgentFactoryBridge;
+#[cfg(feature = "agent-factory-platform")]
+pub use crate::agent_factory::platform::PlatformBridge;
 pub use crate::orders::Order;
 #[cfg(feature = "ovo")]
 pub use crate::ovo::OvoBridge;

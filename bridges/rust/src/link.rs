@@ -14,7 +14,7 @@ use crate::spool::{self, Writer};
 use crate::{lock, warn};
 
 /// How long dropping a bridge waits for the last lines, which would be lost if the process then exited.
-const LAST_WRITE: Duration = Duration::from_secs(1);
+pub const LAST_WRITE: Duration = Duration::from_secs(1);
 
 pub struct Link {
     reporter: Reporter,
@@ -49,20 +49,7 @@ impl Unopened {
             let Some(state) = state else { return warn("no spool folder: set HOME or TURNWATCH_STATE_DIR") };
             let socket = Socket::open(&state, session.clone(), act)
                 .inspect_err(|error| warn(format_args!("cannot listen for actions: {error}")));
-            let mut header = json!({
-                "type": "turnwatch",
-                "version": 1,
-                "runtime": runtime,
-                "session": session,
-                "pid": std::process::id(),
-                "pid_start": process_start(),
-                "pid_namespace": pid_namespace(),
-                "socket": socket.as_ref().ok().and_then(|socket| socket.path.to_str()),
-                "actions": ["cancel", "compact", "steer"],
-            });
-            if let (Some(header), Value::Object(particulars)) = (header.as_object_mut(), particulars) {
-                header.extend(particulars);
-            }
+            let header = header(runtime, &session, socket.as_ref().ok(), particulars);
             writer.run(&state.join("spool").join(spool::file_name(runtime, &session)), &line(header));
         });
         if let Err(error) = started {
@@ -78,6 +65,25 @@ impl Drop for Link {
         self.reporter.0.close();
         let _ = lock(&self.finished).recv_timeout(LAST_WRITE);
     }
+}
+
+/// The first line of a session's file. `particulars` add keys to it, or replace them.
+pub fn header(runtime: &str, session: &str, socket: Option<&Socket>, particulars: Value) -> Value {
+    let mut header = json!({
+        "type": "turnwatch",
+        "version": 1,
+        "runtime": runtime,
+        "session": session,
+        "pid": std::process::id(),
+        "pid_start": process_start(),
+        "pid_namespace": pid_namespace(),
+        "socket": socket.and_then(|socket| socket.path.to_str()),
+        "actions": ["cancel", "compact", "steer"],
+    });
+    if let (Some(header), Value::Object(particulars)) = (header.as_object_mut(), particulars) {
+        header.extend(particulars);
+    }
+    header
 }
 
 /// `TURNWATCH_PORTABLE=1` makes Linux take the way of other systems, for tests.

@@ -44,7 +44,7 @@ async fn main() -> Result<()> {
                 None => continue,
             },
         };
-        let runtime = script::runtime_for(&prompt, &lines, &log)?;
+        let runtime = script::runtime_for(&prompt, &lines, Some(log.clone()))?;
         match bridge.run(&runtime, request, &*log, CancellationToken::default()).await {
             Ok(outcome) => println!("end: {}", outcome.status),
             Err(error) => {

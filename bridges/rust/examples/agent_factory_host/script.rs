@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use af_agent::testing::ScriptedModel;
 use af_agent::{
-    ChatModel, Tool, ToolExecutionContext, ToolExecutionOwner, ToolMeta, ToolRegistry, ToolRiskClass,
+    ChatModel, Hook, HookDecision, Tool, ToolExecutionContext, ToolExecutionOwner, ToolMeta, ToolRegistry,
+    ToolRiskClass,
 };
 use af_agent_runtime::{AgentRuntime, EventWriter, RuntimeLimits};
-use af_agent_session::{ApprovalMode, Event, SessionMetadata};
+use af_agent_session::{ApprovalMode, Event, SessionMetadata, SessionProjection};
 use af_llm::{
     ChatMessage, CompletionRequest, CompletionResponse, FinishReason, FunctionCall, LlmError, Role, ToolCall,
 };
@@ -16,12 +17,15 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::common::Lines;
-use crate::log::Log;
+use super::common::Lines;
 
 type Step = Result<CompletionResponse, LlmError>;
 
-pub fn runtime_for(prompt: &str, lines: &Lines, log: &Arc<Log>) -> Result<AgentRuntime, String> {
+pub fn runtime_for(
+    prompt: &str,
+    lines: &Lines,
+    log: Option<Arc<dyn EventWriter>>,
+) -> Result<AgentRuntime, String> {
     let say = |text: &str| Ok(ScriptedModel::response(ChatMessage::assistant(text)));
     let fail = |status, code: &str| {
         Err(LlmError::Api { status, body: json!({"error": {"code": code}}).to_string() })
@@ -36,6 +40,11 @@ pub fn runtime_for(prompt: &str, lines: &Lines, log: &Arc<Log>) -> Result<AgentR
         "hang" => vec![call(&[("wait", json!({}))])],
         "deaf" => vec![call(&[("wait", json!({"deaf": true}))])],
         "ask" => vec![call(&[("publish", json!({"path": "report.md"}))])],
+        "ask much" => vec![call(&[("publish", json!({"path": "report.md", "text": "word ".repeat(8000)}))])],
+        "hook" => vec![call(&[("calc", json!({"add": [40, 2], "check": true}))])],
+        "question" => {
+            vec![call(&[("calc", json!({"question": "Which colour?", "options": ["Red", "Blue"]}))])]
+        }
         "auth" | "broken compaction" => vec![fail(401, "invalid_api_key")],
         "retry" => vec![fail(429, "slow_down"), fail(503, "overloaded")],
         "give up" => (0..3).map(|_| fail(503, "overloaded")).collect(),
@@ -59,14 +68,18 @@ pub fn runtime_for(prompt: &str, lines: &Lines, log: &Arc<Log>) -> Result<AgentR
     let model = Model {
         script: ScriptedModel::new(steps),
         hangs: AtomicBool::new(prompt == "think"),
-        meddles_with: (prompt == "conflicting compaction").then(|| log.clone()),
+        meddles_with: log.filter(|_| prompt == "conflicting compaction"),
     };
     let mut tools = ToolRegistry::new();
     for name in ["calc", "wait", "publish"] {
         tools.register(Arc::new(ExampleTool { name, lines: lines.clone() }))?;
     }
     let runtime = AgentRuntime::new(Arc::new(model), "scripted", "Help.");
-    Ok(runtime.with_tools(tools).with_limits(limits).with_approval_mode(ApprovalMode::ConfirmChanges))
+    Ok(runtime
+        .with_hooks(vec![Arc::new(Asks)])
+        .with_tools(tools)
+        .with_limits(limits)
+        .with_approval_mode(ApprovalMode::ConfirmChanges))
 }
 
 fn call(calls: &[(&str, Value)]) -> Step {
@@ -85,7 +98,7 @@ fn call(calls: &[(&str, Value)]) -> Step {
 struct Model {
     script: ScriptedModel,
     hangs: AtomicBool,
-    meddles_with: Option<Arc<Log>>,
+    meddles_with: Option<Arc<dyn EventWriter>>,
 }
 
 #[async_trait]
@@ -102,11 +115,29 @@ impl ChatModel for Model {
             std::future::pending::<()>().await;
         }
         if let Some(log) = &self.meddles_with {
-            let old = log.projection().metadata;
+            let old = SessionProjection::replay(&log.load_after(0).await.expect("the log is read"))
+                .expect("the log is valid")
+                .metadata;
             let metadata = SessionMetadata { title: "Renamed".into(), version: old.version + 1, ..old };
             log.append(vec![Event::SessionMetadataUpdated { metadata }]).await.expect("the title is valid");
         }
         self.script.complete_streaming(request, deltas).await
+    }
+}
+
+/// Puts a call with a `question` to a person, and has one with `check` approved, in a payload of its own.
+struct Asks;
+
+#[async_trait]
+impl Hook for Asks {
+    async fn before_tool(&self, context: &ToolExecutionContext, _: &str, arguments: &Value) -> HookDecision {
+        if arguments["question"].is_string() {
+            HookDecision::WaitForInput { kind: "question".into(), payload: arguments.clone() }
+        } else if arguments["check"] == true && context.interaction_resolution.is_none() {
+            HookDecision::WaitForInput { kind: "action".into(), payload: json!({"policy": "four eyes"}) }
+        } else {
+            HookDecision::Continue
+        }
     }
 }
 
@@ -149,6 +180,7 @@ impl Tool for ExampleTool {
     }
 
     async fn call(&self, arguments: Value) -> Result<Value, String> {
+        println!("tool: {}", self.name);
         match (self.name, arguments["add"].as_array()) {
             ("wait", _) => Ok(json!(self.lines.next().await)),
             ("calc", Some(terms)) if !terms.is_empty() => {

@@ -11,12 +11,17 @@ use tokio::sync::{Mutex, mpsc};
 pub struct Lines(Arc<Mutex<mpsc::UnboundedReceiver<String>>>);
 
 impl Lines {
-    pub fn of_stdin() -> Self {
+    pub fn channel() -> (mpsc::UnboundedSender<String>, Self) {
         let (sender, lines) = mpsc::unbounded_channel();
+        (sender, Self(Arc::new(Mutex::new(lines))))
+    }
+
+    pub fn of_stdin() -> Self {
+        let (sender, lines) = Self::channel();
         std::thread::spawn(move || {
             std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Self(Arc::new(Mutex::new(lines)))
+        lines
     }
 
     pub async fn next(&self) -> Option<String> {

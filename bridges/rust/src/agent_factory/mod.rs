@@ -1,5 +1,8 @@
 //! The bridge for Agent Factory. Its log tells nearly everything, so the events are relayed as they are.
 
+mod deed;
+#[cfg(feature = "agent-factory-platform")]
+pub mod platform;
 mod relay;
 mod writer;
 
@@ -10,11 +13,12 @@ use af_agent_runtime::{
     AgentRuntime, CancellationToken, EventWriter, RunHistory, RuntimeError, RuntimeOutcome, TurnRequest,
     cancel_events,
 };
-use af_agent_session::{DeliveryMode, Event, SessionProjection, text};
+use af_agent_session::{RunStatus, SessionEvent, SessionProjection};
 use af_context::{RequestContext, RunId, SessionId};
 use serde_json::json;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use self::deed::{Deed, input_of};
 use self::relay::Relay;
 use self::writer::RelayingWriter;
 use crate::control::{Action, Answer, NOT_WAITING, Request};
@@ -23,6 +27,11 @@ use crate::orders::Orders;
 use crate::{Order, Reporter, lock};
 
 const BUSY: &str = "session.busy: the session already has an active run";
+const NO_RUN: &str = "no run is active";
+const STEER_WARNING: &str = "This cuts short a model call that is under way.";
+const RUNTIME: &str = "agent-factory";
+const EXTENSION: &str = "agent-factory/bridge";
+const ACTIONS: [&str; 6] = ["cancel", "compact", "steer", "approve", "deny", "answer"];
 
 /// Reports one Agent Factory session to turnwatch, and serves the operator's actions on it.
 ///
@@ -69,11 +78,12 @@ impl AgentFactoryBridge {
             running: Mutex::default(),
         });
         let particulars = json!({
-            "extension": "agent-factory/bridge",
-            "warnings": {"steer": "This cuts short a model call that is under way."},
+            "extension": EXTENSION,
+            "actions": ACTIONS,
+            "warnings": {"steer": STEER_WARNING},
         });
         let served = shared.clone();
-        let names = ("agent-factory", session.into_string());
+        let names = (RUNTIME, session.into_string());
         Self { shared, _link: unopened.open(state, names, particulars, move |request| served.act(request)) }
     }
 
@@ -113,7 +123,14 @@ impl AgentFactoryBridge {
                 writer.steer(text).await;
             }
         };
-        let (result, ()) = tokio::join!(run, steer);
+        let (mut result, ()) = tokio::join!(run, steer);
+        // The runtime parks a run even though it was cancelled a moment before.
+        if cancel.is_cancelled()
+            && !cancellation.is_cancelled()
+            && let Ok(outcome) = result
+        {
+            result = end_wait(outcome, &writer).await;
+        }
         ending.settled = true;
         if let Err(error) = &result {
             lock(&shared.relay).run_failed(&id, error.code(), &error.to_string());
@@ -131,7 +148,8 @@ impl AgentFactoryBridge {
         self.shared.orders.next().await
     }
 
-    /// Writes the order to the log. A request that comes back is queued there, and the host should run it.
+    /// Writes the order to the log. The host should run a request that comes back: a new run, or one that
+    /// has got its answer and goes on.
     pub async fn carry_out(
         &self,
         order: Order,
@@ -151,41 +169,38 @@ impl AgentFactoryBridge {
         context: RequestContext,
     ) -> Result<Option<TurnRequest>, RuntimeError> {
         let mut events = log.load_after(0).await?;
-        let projection = SessionProjection::replay_facts(&events)
-            .map_err(|error| RuntimeError::Invariant(error.to_string()))?;
-        lock(&self.shared.relay).start_after(projection.last_seq);
-        let (request, active) = (&order.request, projection.active_run_id.as_deref());
-        let refusal = match (request.action, active) {
-            (Action::Approve | Action::Deny | Action::Answer, _) => Err(NOT_WAITING.into()),
-            (Action::Cancel, _) if projection.waiting_interaction_id.is_some() => request.is_for(active),
-            (Action::Cancel, Some(_)) => Err("the run is in the hands of another worker".into()),
-            (Action::Cancel, None) => Err("no run is active".into()),
-            (_, Some(_)) => Err(BUSY.into()),
-            (_, None) => Ok(()),
+        let projection = replay(&events)?;
+        lock(&self.shared.relay).start_at(&projection);
+        let deed = match Deed::of(&order.request, &projection, &events, (new_id()?, new_id()?)) {
+            Ok(deed) => deed,
+            Err(reason) => {
+                order.answer(Err(reason));
+                return Ok(None);
+            }
         };
-        if refusal.is_err() {
-            order.answer(refusal);
-            return Ok(None);
-        }
-        if request.action == Action::Cancel {
-            log.append_at(projection.last_seq, cancel_events(&projection)).await?;
-            return Ok(None);
-        }
-        let compact = request.action == Action::Compact;
-        let content = if compact { Vec::new() } else { text(&request.text) };
-        let (run_id, input_id): (RunId, _) = (new_id()?, new_id::<af_context::InputId>()?);
-        let queued = Event::InputQueued {
-            input_id: input_id.clone(),
-            run_id: run_id.clone(),
-            mode: DeliveryMode::Followup,
-            content: content.clone(),
-            explicit_skill: None,
-        };
-        events.extend(log.append_at(projection.last_seq, vec![queued]).await?);
+        events.extend(log.append_at(projection.last_seq, deed.events).await?);
+        let Some(run_id) = deed.run else { return Ok(None) };
+        let (input_id, content) = input_of(&run_id, &events)
+            .ok_or_else(|| RuntimeError::Invariant(format!("the log has no input for run {run_id}")))?;
         let history = RunHistory::from_events(run_id.clone(), &events)?;
-        let session_id = self.shared.session.clone();
+        let (compact, session_id) = (order.request.action == Action::Compact, self.shared.session.clone());
         Ok(Some(TurnRequest { compact, context, session_id, run_id, input_id, content, history }))
     }
+}
+
+async fn end_wait(
+    mut outcome: RuntimeOutcome,
+    log: &dyn EventWriter,
+) -> Result<RuntimeOutcome, RuntimeError> {
+    if outcome.waiting_interaction_id.take().is_some() {
+        log.append(cancel_events(&replay(&log.load_after(0).await?)?)).await?;
+        outcome.status = RunStatus::Cancelled.as_str().into();
+    }
+    Ok(outcome)
+}
+
+fn replay(events: &[SessionEvent]) -> Result<SessionProjection, RuntimeError> {
+    SessionProjection::replay_facts(events).map_err(|error| RuntimeError::Invariant(error.to_string()))
 }
 
 fn new_id<Id: std::str::FromStr<Err: ToString>>() -> Result<Id, RuntimeError> {

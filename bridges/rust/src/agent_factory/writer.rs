@@ -15,13 +15,15 @@ pub(super) struct RelayingWriter<'a> {
     log: &'a dyn EventWriter,
     run: RunId,
     cancel: CancellationToken,
-    /// The operator's steers that the run has not claimed. Held while appending, so none slips in unseen.
+    /// The steers that the run has not claimed. Held while appending, so none slips in unseen.
     unclaimed: Mutex<Vec<InputId>>,
 }
 
 impl<'a> RelayingWriter<'a> {
     pub fn new(shared: &'a Shared, log: &'a dyn EventWriter, run: RunId, cancel: CancellationToken) -> Self {
-        Self { shared, log, run, cancel, unclaimed: Mutex::default() }
+        // A run that has waited for a person may come back with steers from before.
+        let unclaimed = Mutex::new(lock(&shared.relay).steers_for(&run));
+        Self { shared, log, run, cancel, unclaimed }
     }
 
     pub async fn steer(&self, message: String) {
