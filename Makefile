@@ -46,11 +46,13 @@ interop-latest: .venv/installed-dev bridge
 	INTEROP_LATEST=1 tests/interop/run -q -rs tests/interop
 
 bridge: export CARGO_TARGET_DIR := $(CURDIR)/.interop/cargo
+# Clippy as the compiler lints the crate as it is built. `cargo clippy` would go through every dependency again.
+bridge: export RUSTC_WORKSPACE_WRAPPER := clippy-driver
+bridge: export CLIPPY_ARGS := -Dwarnings
 bridge:
 	cd bridges/rust && cargo fmt --check
 	cd bridges/rust && cargo build --quiet --all-features --examples
 	cd bridges/rust && cargo test --quiet --all-features
-	cd bridges/rust && cargo clippy --quiet --all-features --all-targets -- --deny warnings
 
 wheel: .venv/installed-dev
 	scripts/check_wheel
