@@ -1,9 +1,15 @@
 """No module imports itself, however indirectly. Late and type-only imports count."""
 
+import subprocess
+import sys
 from graphlib import CycleError, TopologicalSorter
 
 import grimp
 import pytest
+
+from turnwatch.runtimes import registry
+
+LATE = ("claude_code", "codex", "opencode", "pi")
 
 
 def circle_in(imports):
@@ -39,3 +45,13 @@ def test_there_is_no_import_circle(imports):
 )
 def test_one_would_be_seen(imports, importer, imported):
     assert circle_in(imports | {f"turnwatch.{imported}": {f"turnwatch.{importer}"}})
+
+
+def test_a_command_imports_no_decoder_of_an_agent_that_has_left_no_file():
+    program = (
+        "import sys; from turnwatch.monitor.engine import Monitor; Monitor().catch_up(); print(*sys.modules)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    decoders = [format.decoder.__module__ for format in registry.formats().values()]
+    assert "turnwatch.runtimes.codex" in imported
+    assert not [name for name in decoders if name in imported and name.split(".")[2] in LATE]

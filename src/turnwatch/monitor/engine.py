@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from turnwatch.channels.watchdog import GIVE_UP, Pending
 from turnwatch.config import Config
@@ -20,7 +20,6 @@ from turnwatch.history.sessions import Scope
 from turnwatch.history.store import History
 from turnwatch.monitor.loop import POLL_ACTIVE, Loop
 from turnwatch.monitor.presences import Presences
-from turnwatch.monitor.queries import Queries
 from turnwatch.monitor.sessions import SessionTable
 from turnwatch.monitor.snapshot import Snapshot, SnapshotPublisher
 from turnwatch.monitor.sources.arguments import is_address
@@ -28,6 +27,9 @@ from turnwatch.monitor.sources.manager import SourceManager
 from turnwatch.monitor.updater import Updater
 from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import Presence
+
+if TYPE_CHECKING:
+    from turnwatch.monitor.queries import Queries
 
 __all__ = ["Monitor", "Snapshot"]
 
@@ -59,7 +61,6 @@ class Monitor:
         self.history = history = History(state_folder() / "history.db")
         self._sources = manager = SourceManager(history, sources, self.config.sources, local or not sources)
         self._watchdog = manager.watchdog
-        self.queries = Queries(history, self.scope)
         presences = Presences(self._watchdog)
         self._sessions = SessionTable(
             history, self.scope, self.config, manager.is_linked, manager.is_behind, read_only, presences
@@ -68,6 +69,12 @@ class Monitor:
         self._updater = Updater(history, manager, self._sessions, self._snapshots)
         self._loop = Loop(history, manager, self._sessions, self._updater, self._snapshots, self.closing)
         manager.open()
+
+    @cached_property
+    def queries(self) -> "Queries":
+        from turnwatch.monitor.queries import Queries
+
+        return Queries(self.history, self.scope)
 
     def __enter__(self) -> Self:
         return self

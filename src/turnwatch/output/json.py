@@ -1,7 +1,7 @@
 """The JSON objects that scripts rely on. Keys may be added, but never removed or renamed."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnwatch.core.actions import Receipt
 from turnwatch.core.alerts import Alert
@@ -10,7 +10,9 @@ from turnwatch.core.events import RequestOpened
 from turnwatch.core.requests import kind_of
 from turnwatch.core.session import Session
 from turnwatch.core.text import clean, one_line, visible
-from turnwatch.monitor.queries import Group, StoredError
+
+if TYPE_CHECKING:
+    from turnwatch.monitor.queries import Group, StoredError
 
 Object = dict[str, Any]
 
@@ -107,7 +109,7 @@ def request_object(request: RequestOpened) -> Object:
     }
 
 
-def error_object(error: StoredError) -> Object:
+def error_object(error: "StoredError") -> Object:
     return {
         "id": error.id,
         "time": timestamp(error.time),
@@ -126,7 +128,7 @@ def error_object(error: StoredError) -> Object:
     }
 
 
-def group_object(by: str, group: Group) -> Object:
+def group_object(by: str, group: "Group") -> Object:
     return {
         by: group.value or None,
         "count": group.errors,

@@ -84,7 +84,8 @@ class Folder(msgspec.Struct, frozen=True):
 
     path: Path
     pattern: str = "*"  # on the file's name
-    format: Format | None = None  # None: told from the content
+    # A name spares importing its decoder until there is a file. None: told from the content.
+    format: Format | str | None = None
 
 
 class Rows(Protocol):

@@ -113,7 +113,6 @@ def _commands_of(runtime: Runtime) -> dict[str, "click.Command"]:
     return {command.name or "": command for command in runtime.commands()}
 
 
-@functools.cache
 def formats() -> dict[str, Format]:
     """This imports every decoder, which `format_named` does not."""
     return {name: format for runtime in runtimes() for name, format in _own_formats(runtime).items()}

@@ -66,7 +66,6 @@ class Server(Runtime):
 def server(monkeypatch):
     served = Server()
     real = registry.runtimes()
-    registry.formats()
     monkeypatch.setattr(registry, "runtimes", lambda: (*real, served))
     monkeypatch.setattr(feed, "LONGEST_PAUSE", 0.3)
     yield served

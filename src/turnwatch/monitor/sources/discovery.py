@@ -14,6 +14,7 @@ from turnwatch.monitor.sources.runtime_discovery import RuntimeDiscovery
 from turnwatch.monitor.sources.source_set import SourceSet
 from turnwatch.monitor.sources.tracked_source import TrackedSource
 from turnwatch.runtimes.api import Database, Folder, Runtime, Source, Stream, Unreadable
+from turnwatch.runtimes.registry import format_named
 
 DATABASE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 SKIPPED_FOLDERS = (".git", "node_modules")
@@ -227,7 +228,8 @@ class Discovery:
 
     def _add_found(self, folder: Folder, path: str) -> None:
         if folder.format or not path.removesuffix("-wal").removesuffix("-shm").endswith(DATABASE_SUFFIXES):
-            self._sources.add_file(path, folder.format, given=False)
+            format = format_named(folder.format) if isinstance(folder.format, str) else folder.format
+            self._sources.add_file(path, format, given=False)
         elif path.endswith(DATABASE_SUFFIXES):
             try:
                 if database := self._calls.attempt(path, "opening it", partial(as_database, Path(path))):

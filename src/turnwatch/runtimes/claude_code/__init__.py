@@ -8,13 +8,12 @@ from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
 from turnwatch.paths import state_folder
 from turnwatch.runtimes.api import Check, Folder, Format, Headless, Presence, Refused, Runtime, Source
-from turnwatch.runtimes.claude_code import addon_controls, mod_files
+from turnwatch.runtimes.claude_code import mod_files
 from turnwatch.runtimes.claude_code.addon.sockets import socket_folder
 from turnwatch.runtimes.claude_code.errors import SPELLINGS
 from turnwatch.runtimes.claude_code.presence import NAME, presences
 from turnwatch.runtimes.claude_code.registry import Registry, config_folder, registry_folder
 from turnwatch.runtimes.claude_code.settings import AddOn, mod_turned_off, settings_path
-from turnwatch.runtimes.claude_code.transcript import TRANSCRIPT
 
 _WITHOUT_MOD = "Without it, cancel and compact need tmux, and retries are not seen"
 
@@ -33,18 +32,23 @@ class ClaudeCode(Runtime):
     @cached_property
     def formats(self) -> Sequence[Format]:  # type: ignore[override]
         from turnwatch.runtimes.claude_code.stream import STREAM
+        from turnwatch.runtimes.claude_code.transcript import TRANSCRIPT
 
         return TRANSCRIPT, STREAM
 
     def discover(self) -> Iterable[Source]:
-        return [Folder(config_folder() / "projects", "*.jsonl", TRANSCRIPT)]
+        return [Folder(config_folder() / "projects", "*.jsonl", "claude-code/transcript")]
 
     def wake_folders(self) -> Iterable[Path]:
         return [registry_folder(), Path(socket_folder(str(state_folder())))]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
         found = presences(self._registry, sessions)
-        return addon_controls.with_addon(found, self._registry.read()[0], sessions)
+        if not any(presence.controls for presence in found.values()):
+            return found
+        from turnwatch.runtimes.claude_code.addon_controls import with_addon
+
+        return with_addon(found, self._registry.read()[0], sessions)
 
     def headless(self, command: Sequence[str]) -> Headless | None:
         from turnwatch.runtimes.claude_code.headless import headless
@@ -89,10 +93,12 @@ class ClaudeCode(Runtime):
                 yield from self._check_mod()
 
     def _check_mod(self) -> Iterable[Check]:
+        from turnwatch.runtimes.claude_code.addon_controls import mod_actions
+
         needs = f"Claude Code {mod_files.FIRST_VERSION} or later"
         yield Check(True, f"the mod is installed in {mod_files.mod_folder()}; it needs {needs}")
         for entry in self._registry.read()[0]:
-            if not entry.spare and entry.process() and addon_controls.mod_actions(entry) is None:
+            if not entry.spare and entry.process() and mod_actions(entry) is None:
                 why = f"restart it, in {needs} with mods turned on"
                 yield Check(False, f"the mod is not running in process {entry.pid}: {why}. {_WITHOUT_MOD}")
 

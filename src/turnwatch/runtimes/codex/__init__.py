@@ -10,9 +10,7 @@ from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
 from turnwatch.runtimes.api import Check, Folder, Format, Headless, Presence, Refused, Runtime, Source, Stream
 from turnwatch.runtimes.codex.errors import SPELLINGS
-from turnwatch.runtimes.codex.home import Home
-from turnwatch.runtimes.codex.rollout import ROLLOUT
-from turnwatch.runtimes.codex.rpc import Address
+from turnwatch.runtimes.codex.home import Address, Home
 
 
 class Codex(Runtime):
@@ -27,13 +25,14 @@ class Codex(Runtime):
     def formats(self) -> Sequence[Format]:  # type: ignore[override]
         from turnwatch.runtimes.codex.app_server import APP_SERVER
         from turnwatch.runtimes.codex.exec_json import EXEC_JSON
+        from turnwatch.runtimes.codex.rollout import ROLLOUT
 
         return ROLLOUT, APP_SERVER, EXEC_JSON
 
     def discover(self) -> Iterable[Source]:
         home = Home.find()
         for folder in home.rollout_folders:
-            yield Folder(folder, "rollout-*.jsonl*", ROLLOUT)
+            yield Folder(folder, "rollout-*.jsonl*", "codex/rollout")
         # A server names all its threads after its first client, so that must not be turnwatch.
         if home.has_daemon() and home.daemon_has_threads():
             yield _daemon_stream(home)

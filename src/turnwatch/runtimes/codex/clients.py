@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from turnwatch.channels.processes import started_before
-from turnwatch.runtimes.codex.home import Home
-from turnwatch.runtimes.codex.rpc import Address, Rejected, connect, introduce
+from turnwatch.runtimes.codex.home import Address, Home
+from turnwatch.runtimes.codex.rpc import Rejected, connect, introduce
 from turnwatch.runtimes.codex.writers import is_codex
 from turnwatch.runtimes.instances import scan, tcp_listeners
 

@@ -13,10 +13,11 @@ from turnwatch.core.events import Action, Event, RequestClosed, RequestOpened, S
 from turnwatch.core.previews import preview, same_text
 from turnwatch.core.session import Session
 from turnwatch.runtimes.api import Control, Refused
+from turnwatch.runtimes.codex.home import Address
 from turnwatch.runtimes.codex.messages import Message
 from turnwatch.runtimes.codex.questions import IMPLEMENT, readable, reply_message
 from turnwatch.runtimes.codex.requests import COMMAND, REQUESTS, answer_result, decision, request_in
-from turnwatch.runtimes.codex.rpc import Address, Connection, Rejected, connect, introduce, snapshot_in
+from turnwatch.runtimes.codex.rpc import Connection, Rejected, connect, introduce, snapshot_in
 from turnwatch.runtimes.codex.threads import ThreadState
 
 REPLAY_WITHIN = 5.0

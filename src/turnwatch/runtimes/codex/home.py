@@ -4,12 +4,19 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from turnwatch.channels.processes import identify
 from turnwatch.core.previews import preview
-from turnwatch.runtimes.codex.rpc import Address
+
+
+class Address(NamedTuple):
+    """Where an app-server listens."""
+
+    url: str = "ws://localhost/"
+    unix_socket: str | None = None
 
 
 class _PidFile(msgspec.Struct):

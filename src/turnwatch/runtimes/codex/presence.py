@@ -14,8 +14,7 @@ from turnwatch.runtimes.api import Control, Presence
 from turnwatch.runtimes.codex.clients import terminal_pid
 from turnwatch.runtimes.codex.commands import commands_since, stop
 from turnwatch.runtimes.codex.control import server_controls
-from turnwatch.runtimes.codex.home import Home
-from turnwatch.runtimes.codex.rpc import Address
+from turnwatch.runtimes.codex.home import Address, Home
 from turnwatch.runtimes.codex.terminal import SEVERAL_THREADS, key_controls, request_on_screen
 from turnwatch.runtimes.codex.writers import Writer, survey
 from turnwatch.runtimes.terminating import terminate

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from turnwatch.runtimes.codex.home import Address
 from turnwatch.runtimes.codex.messages import Message, RpcError, ThreadSnapshot, decode_message
 
 if TYPE_CHECKING:
@@ -18,13 +19,6 @@ if TYPE_CHECKING:
 
 ANSWER_WITHIN = 15.0
 _REFUSALS = (-32600, -32601, -32602)  # JSON-RPC: a bad request, method or parameter
-
-
-class Address(NamedTuple):
-    """Where an app-server listens."""
-
-    url: str = "ws://localhost/"
-    unix_socket: str | None = None
 
 
 class Rejected(Exception):

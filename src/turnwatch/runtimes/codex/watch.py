@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from turnwatch.runtimes.codex.home import Address
 from turnwatch.runtimes.codex.messages import LOADED, ThreadStatus
-from turnwatch.runtimes.codex.rpc import Address, Connection, Heard, Rejected, connect, introduce, snapshot_in
+from turnwatch.runtimes.codex.rpc import Connection, Heard, Rejected, connect, introduce, snapshot_in
 
 if TYPE_CHECKING:
     from turnwatch.channels.feed import Feed

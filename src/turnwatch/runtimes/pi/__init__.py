@@ -9,7 +9,6 @@ from turnwatch.runtimes.api import Check, Folder, Format, Headless, Presence, Ru
 from turnwatch.runtimes.instances import unverified_checks
 from turnwatch.runtimes.pi.install import Extension
 from turnwatch.runtimes.pi.places import agent_folder, session_folders
-from turnwatch.runtimes.pi.session_file import SESSION_FILE
 
 # An earlier extension gives every dialog this id, and takes no answers. The hint shows only for a missing action.
 _ANY_DIALOG = "dialog"
@@ -42,6 +41,7 @@ class Pi(Runtime):
 
     @cached_property
     def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.pi.session_file import SESSION_FILE
         from turnwatch.runtimes.pi.stream import STREAM
 
         return STREAM, SESSION_FILE
@@ -49,7 +49,7 @@ class Pi(Runtime):
     def discover(self) -> Iterable[Source]:
         usual, *chosen = session_folders()
         # A folder of the user's choosing may hold other files too.
-        return [Folder(usual, "*.jsonl", SESSION_FILE), *(Folder(folder, "*.jsonl") for folder in chosen)]
+        return [Folder(usual, "*.jsonl", "pi/session"), *(Folder(folder, "*.jsonl") for folder in chosen)]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
         if not (ours := self.own(sessions)):
