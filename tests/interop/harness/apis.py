@@ -60,6 +60,16 @@ class Responses:
         return item | ({"namespace": call.namespace} if call.namespace else {})
 
 
+class Compact:
+    """OpenAI's `responses/compact`. The reply's text stands for the encrypted summary."""
+
+    name = "compact"
+
+    def whole(self, reply, model):
+        item = {"type": "compaction", "id": _new_id("cmp"), "encrypted_content": reply.text}
+        return Responses().whole(reply, model) | {"object": "response.compaction", "output": [item]}
+
+
 class Messages:
     """Anthropic Messages."""
 
@@ -142,4 +152,9 @@ class Chat:
         return {"index": index, "id": _new_id("call"), "type": "function", "function": function}
 
 
-BY_PATH = {"/v1/responses": Responses(), "/v1/messages": Messages(), "/v1/chat/completions": Chat()}
+BY_PATH = {
+    "/v1/responses/compact": Compact(),
+    "/v1/responses": Responses(),
+    "/v1/messages": Messages(),
+    "/v1/chat/completions": Chat(),
+}
