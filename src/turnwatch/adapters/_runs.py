@@ -70,6 +70,10 @@ class Run:
         finally:
             _calling.reset(outside)
 
+    def enter(self, call: emit.Call) -> None:
+        """Like `inside`, for the rest of the present task."""
+        _calling.set(call)
+
     def error(self, error: BaseException, *, retry_in: float | None = None, fatal: bool = False) -> None:
         """A failed attempt."""
         self.turn.error(error, **self._coded(error)._asdict(), retry_in=retry_in, fatal=fatal)
