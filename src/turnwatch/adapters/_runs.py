@@ -57,6 +57,7 @@ class Run:
         self.asked: dict[
             str, tuple[emit.Approval, str, object]
         ] = {}  # unsettled, with the tool and arguments
+        self.denied: set[str] = set()  # calls that `settle` has reported as denied
         self.is_sub_agent = False
         self._claim = claim
         self._paused = False
@@ -84,6 +85,7 @@ class Run:
             approval, tool, arguments = asked
             approval.end("approved" if approved else "denied")
             if not approved:
+                self.denied.add(call)
                 self.turn.start_call(call, tool, arguments)
                 self.turn.end_call(call, "denied", message, code="tool.approval_denied")
 
@@ -157,7 +159,7 @@ def start_run(
     parent: emit.Call | None = None,
 ) -> Run:
     """A run with no `conversation`, or with one that is running already, gets a session of its own."""
-    parent, id, title = parent or _calling.get(), given_id(conversation), options.title or name
+    parent, id, title = parent or _waiting_call(), given_id(conversation), options.title or name
     with _conversations.lock:
         claim = Claim.of(framework.runtime, id) if id else None
         if claim is None:
@@ -179,6 +181,12 @@ def start_run(
         run.is_sub_agent = parent is not None
         _conversations.keep(claim.path, run)
         return run
+
+
+def _waiting_call() -> emit.Call | None:
+    """A task that a tool started keeps the tool's context. Once the call is over, its runs are no sub-agents."""
+    call = _calling.get()
+    return call if call and call._id in call._turn._calls else None
 
 
 def _session(

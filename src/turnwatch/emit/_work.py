@@ -77,6 +77,9 @@ class Compaction:
         """The attempt begins."""
         self._started, self._ended = True, False
         self._running.add(self)
+        self._writer.last_error = (
+            None  # a compaction clears the error shown, so it counts again if it returns
+        )
         self._writer.send(ev.CompactionStarted(trigger=self._trigger))
 
     def end(self, outcome: ev.CompactionOutcome = "ok", *, error: BaseException | str | None = None) -> None:

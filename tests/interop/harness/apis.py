@@ -32,7 +32,7 @@ class Responses:
     def whole(self, reply, model):
         items = [self._call(call) for call in reply.calls]
         if reply.text:
-            content = [{"type": "output_text", "text": reply.text}]
+            content = [{"type": "output_text", "text": reply.text, "annotations": []}]
             message = {"type": "message", "role": "assistant", "content": content}
             items.insert(0, message | {"id": _new_id("msg")})
         usage = {
