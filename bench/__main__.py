@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import indexing, isolation, scaling, screen
+from bench import adapters, indexing, isolation, scaling, screen
 from bench.measuring import environment
 
 
@@ -39,6 +39,7 @@ BENCHMARKS = {
         screen.long_session,
         screen.many_errors,
         screen.memory,
+        adapters.adapters,
         fleet,
     )
 }

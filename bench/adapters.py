@@ -1,0 +1,68 @@
+"""What each adapter adds to a tool call: the same runs with and without it, on a model that answers at once.
+
+`python -m bench.adapters NAME` measures one framework, in a process of its own.
+"""
+
+import asyncio
+import statistics
+import sys
+import time
+
+from bench import screen
+from bench.measuring import row, run
+
+ROUNDS = 31
+CALLS = 20
+
+
+def pydantic_ai(watched, at_once):
+    """Each of these returns a coroutine function for one run of `CALLS` calls, `at_once` in each reply."""
+    from pydantic_ai import Agent
+    from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    from turnwatch.adapters.pydantic_ai import Watch
+
+    async def answer(messages, info):
+        made = len(messages) // 2 * at_once
+        calls = [ToolCallPart("look_up", {"number": made + each}) for each in range(at_once)]
+        return ModelResponse(calls if made < CALLS else [TextPart("Done.")])
+
+    agent = Agent(FunctionModel(answer), tools=[look_up], capabilities=[Watch()] if watched else [])
+    return lambda: agent.run("Go")
+
+
+FRAMEWORKS = {"Pydantic AI": pydantic_ai}
+
+
+async def look_up(number: int) -> str:
+    """Looks a number up."""
+    return f"Entry {number}: " + "some words " * 20
+
+
+async def added(make, at_once):
+    """Milliseconds for each call. The two sides take turns, and it is the median of their differences."""
+    sides, differences = [make(True, at_once), make(False, at_once)], []
+    for _ in range(ROUNDS):
+        seconds = []
+        for side in sides:
+            began = time.process_time()
+            await side()
+            seconds.append(time.process_time() - began)
+        differences.append(seconds[0] - seconds[1])
+    return statistics.median(differences) * 1000 / CALLS
+
+
+def adapters(scratch):
+    for name in FRAMEWORKS:
+        home = screen.fresh(scratch, "adapters")
+        run([sys.executable, "-m", "bench.adapters", name], home)
+        together, apart = map(float, (home / "output").read_text().split())
+        written = sum(path.read_bytes().count(b'"call_ended"') for path in home.rglob("spool/*.jsonl"))
+        assert written == 2 * ROUNDS * CALLS, f"{name} reported {written} calls"
+        measured = f"{together:.2f} ms; {apart:.2f} ms with a model request for each"
+        row(f"Added to a tool call by the adapter for {name}", measured, "1 ms", together < 1)
+
+
+if __name__ == "__main__":
+    print(*(asyncio.run(added(FRAMEWORKS[sys.argv[1]], at_once)) for at_once in (CALLS, 1)))
