@@ -157,7 +157,7 @@ def test_approvals_for_each_call(mode, model):
     model.script(delete("a"), delete("b"), delete("c"))
     running = app.ask("Tidy up")
     for action, path in [("approve", "a"), ("deny", "b"), ("cancel", "c")]:
-        spooled.act(action, waiting_for(f"delete {path}"))
+        assert not spooled.act(action, waiting_for(f"delete {path}")), "no tool runs, so there is no note"
     running.result(PATIENCE)
     assert ([outcome for _, outcome, _ in calls()], app.tools.ran) == (["ok", "denied", "cancelled"], ["a"])
     assert turns() == ["cancelled"]
@@ -213,6 +213,27 @@ def test_middleware_that_insists_cannot_undo_a_cancel(model):
     spooled.act("cancel", look())
     assert isinstance(running.exception(PATIENCE), GraphDrained)
     assert (turns(), len(model.requests)) == (["cancelled"], 1)
+
+
+@pytest.mark.parametrize("version", ["v2", "v3"])
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+def test_a_stream_of_events(version, model):
+    async def read(input, arguments):
+        stream = app.agent.astream_events(input, THREAD, version=version)
+        app.events = [event async for event in (stream if version == "v2" else await stream)]
+        return app.agent.get_state(THREAD).values
+
+    app = LangChain("streamed")
+    app.run_streamed = read
+    app.tools.cleanup.release()
+    model.script(delete("a"), Reply(calls=[Call("hang")]))
+    running = app.ask("Go")
+    spooled.act("approve", waiting_for("delete a"))
+    assert app.tools.hanging.wait(PATIENCE)
+    act("cancel", look())
+    assert running.result(PATIENCE) == "The operator cancelled this turn."
+    assert calls() == [("delete", "ok", ""), ("hang", "cancelled", "")]
+    assert look().input_tokens == 2000
 
 
 def test_as_a_node_at_once_and_left_early(model):

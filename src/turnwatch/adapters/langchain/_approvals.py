@@ -38,6 +38,7 @@ class _Review:
             allowed = (self._middleware.interrupt_on[call.tool]["allowed_decisions"] for call in calls)
             if all({"approve", "reject"} <= set(decisions) for decisions in allowed):
                 self.calls = calls
+                self._mark_sync_tools(stoppable=True)
             else:
                 for approval in open_approvals(self.run, calls).values():
                     approval.hand_over()
@@ -57,11 +58,18 @@ class _Review:
             approved, message = decided.get(call.call, Decision(False, CANCELLED))
             rejection = {"type": "reject", **({"message": message} if message else {})}
             decisions.append({"type": "approve"} if approved else rejection)
-            if call.call not in decided:
-                self._graph.end_call(call.call, "cancelled")
+            if not approved:  # a denied one is reported already
+                self._graph.end_call(call.call, "cancelled" if call.call not in decided else "denied")
+        self._mark_sync_tools(stoppable=False)
         is_per_call = isinstance(self.subject, ToolCallRequest)
         self.answer = decisions[0] if is_per_call else {"decisions": decisions}
         return True
+
+    def _mark_sync_tools(self, stoppable: bool) -> None:
+        """In `per_call` mode a call is open while it waits, and a cancel's receipt must not say that it runs."""
+        for call in self.calls:
+            if call.call in self._graph.unstoppable:
+                self.run.turn.start_call(call.call, call.tool, call.arguments, stoppable=stoppable)
 
     def _read(self, value: Any) -> list[Asked]:
         if isinstance(self.subject, ToolCallRequest):

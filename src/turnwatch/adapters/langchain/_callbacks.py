@@ -164,7 +164,6 @@ class _Follower(BaseCallbackHandler):
             if (model := metadata.get("ls_model_name", "")) != graph.model:
                 graph.model = model
                 run.session.update(model=model)
-            run.turn.progress()
 
     @_contained
     def on_llm_new_token(self, token: Any, *, parent_run_id: UUID | None = None, **details: Any) -> None:

@@ -350,7 +350,6 @@ class WatchedRun:
             self._steers.append(steer)
 
     def request_begins(self) -> None:
-        self.run.turn.progress()
         waiting = self._queue.pending_input
         for steer in reversed(self._steers.copy()):
             if steer.text in waiting:
