@@ -32,7 +32,75 @@ def pydantic_ai(watched, at_once):
     return lambda: agent.run("Go")
 
 
-FRAMEWORKS = {"Pydantic AI": pydantic_ai}
+def langchain(watched, at_once):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage
+    from langchain_core.outputs import ChatGeneration, ChatResult
+    from langchain_core.tracers.context import _configure_hooks
+
+    from turnwatch.adapters.langchain import Watch
+
+    class Model(BaseChatModel):
+        _llm_type = "scripted"
+
+        def bind_tools(self, tools, **options):
+            return self
+
+        def _generate(self, messages, **options):
+            made = sum(message.type == "tool" for message in messages)
+            numbers = range(made, min(made + at_once, CALLS))
+            calls = [{"name": "look_up", "args": {"number": n}, "id": f"call_{n}"} for n in numbers]
+            reply = AIMessage("" if calls else "Done.", tool_calls=calls)
+            return ChatResult(generations=[ChatGeneration(message=reply)])
+
+        async def _agenerate(self, messages, **options):
+            return self._generate(messages)
+
+    agent = create_agent(Model(), [look_up], middleware=[Watch()] if watched else [])
+
+    async def converse():
+        # The adapter's callback handler serves the whole process, and its cost counts too.
+        (handler,) = (variable for variable, *_ in _configure_hooks if variable.name == "turnwatch")
+        token = handler.set(handler.get() if watched else None)
+        await agent.ainvoke({"messages": "Go"})
+        handler.reset(token)
+
+    return converse
+
+
+def openai_agents(watched, at_once):
+    import agents
+    from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
+
+    from turnwatch.adapters.openai_agents import Runner
+
+    def call(number):
+        arguments = f'{{"number": {number}}}'
+        return ResponseFunctionToolCall(
+            type="function_call", call_id=f"call_{number}", name="look_up", arguments=arguments
+        )
+
+    text = ResponseOutputText(type="output_text", text="Done.", annotations=[])
+    done = ResponseOutputMessage(
+        type="message", id="msg", role="assistant", status="completed", content=[text]
+    )
+
+    class Model(agents.Model):
+        async def get_response(self, system_instructions, input, *arguments, **options):
+            made = len(input) // 2
+            calls = [call(number) for number in range(made, min(made + at_once, CALLS))]
+            return agents.ModelResponse(calls or [done], agents.Usage(), None)
+
+        def stream_response(self, *arguments, **options):
+            raise NotImplementedError
+
+    agents.set_trace_processors([])  # by default the SDK uploads its traces
+    agent = agents.Agent("bench", model=Model(), tools=[agents.function_tool(look_up)])
+    return lambda: (Runner if watched else agents.Runner).run(agent, "Go", max_turns=None)
+
+
+FRAMEWORKS = {"Pydantic AI": pydantic_ai, "LangChain": langchain, "the OpenAI Agents SDK": openai_agents}
 
 
 async def look_up(number: int) -> str:
