@@ -10,12 +10,13 @@ from turnwatch.cli.common import Unusable, warn
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...]) -> None:
-    """Run a headless agent, and show it in turnwatch.
+    """Run a headless agent, or an editor's agent (ACP), and show it in turnwatch.
 
     Output, signals and the exit status pass through. For example:
 
     \b
       turnwatch run -- codex exec --json "Make the tests pass"
+      turnwatch run -- gemini --acp    (in an editor's settings)
     """
     from turnwatch import wrap as headless
     from turnwatch.runtimes.api import Refused

@@ -40,6 +40,8 @@ class Agent(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     warnings: dict[str, str] = {}
     since: float = 0.0
     pid_namespace: str = ""  # in which `pid` holds; empty if not told
+    hint: str = ""  # why other actions are missing
+    shared: bool = False  # the process runs other sessions too, so it is not terminated for this one
 
 
 class Quota(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -201,6 +201,39 @@ class Headless(msgspec.Struct, frozen=True):
     is_reply: Callable[[bytes], bool] | None = None
 
 
+class Routed(msgspec.Struct):
+    """What a `Mediator` has to be written to each side, in whole lines, and what it has to be recorded."""
+
+    to_agent: bytes = b""
+    to_launcher: bytes = b""
+    events: list[Event] = []
+
+
+class Mediator:
+    """Stands between an agent and its launcher under `turnwatch run`, where both sides make requests.
+
+    Calls never overlap, and the run waits for each, so none may block. A line comes with its newline, and is
+    passed on only if the result holds it, or if the call raises.
+    """
+
+    format: Format  # gives the sessions' role, and their runtime unless the first event names one
+    actions: Sequence[Action] = ()  # `SessionInfo.agent` can narrow them for a session
+
+    def from_launcher(self, line: bytes) -> Routed:
+        return Routed(to_agent=line)
+
+    def from_agent(self, line: bytes) -> Routed:
+        return Routed(to_launcher=line)
+
+    def input_ended(self) -> Routed:
+        """The last chance to write to the agent."""
+        return Routed()
+
+    def carry_out(self, order: Order) -> Routed:
+        """Raises `Refused` if it does nothing."""
+        raise NotImplementedError
+
+
 class Runtime:
     """Override what applies. Importing a runtime must be cheap: import network and process libraries late."""
 
@@ -241,6 +274,10 @@ class Runtime:
 
     def headless(self, command: Sequence[str]) -> Headless | None:
         """None if the command is not this runtime's. Raises `Refused` if it is, but not in a JSON mode."""
+        return None
+
+    def mediator(self, line: bytes) -> Mediator | None:
+        """For a command that no runtime takes: a new one, if this early line of its input is in your protocol."""
         return None
 
     def commands(self) -> Iterable["click.Command"]:

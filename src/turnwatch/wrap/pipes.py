@@ -6,6 +6,7 @@ import os
 import select
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import IO
 
@@ -18,7 +19,7 @@ PATIENCE = 2.0
 log = logging.getLogger(__name__)
 
 
-def _write(descriptor: int, data: bytes | bytearray) -> None:
+def write_all(descriptor: int, data: bytes | bytearray) -> None:
     rest = memoryview(data)
     while rest:
         try:
@@ -27,7 +28,7 @@ def _write(descriptor: int, data: bytes | bytearray) -> None:
             select.select([], [descriptor], [])
 
 
-def _read(descriptor: int) -> bytes:
+def read_some(descriptor: int) -> bytes:
     while True:
         try:
             return os.read(descriptor, CHUNK)
@@ -35,7 +36,7 @@ def _read(descriptor: int) -> bytes:
             select.select([descriptor], [], [])
 
 
-def _whole_lines(held: bytearray, data: bytes) -> bytes:
+def whole_lines(held: bytearray, data: bytes) -> bytes:
     """Adds `data` to what is held, and takes out everything up to the last newline."""
     head, newline, tail = data.rpartition(b"\n")
     lines = b""
@@ -58,20 +59,20 @@ class Input:
         held = bytearray()
         try:
             self._pass(greeting)
-            while data := _read(0):
-                self._pass(_whole_lines(held, data))
+            while data := read_some(0):
+                self._pass(whole_lines(held, data))
         except BrokenPipeError:
             held.clear()  # the agent has closed its input
         except OSError as error:
             log.warning("cannot read standard input: %s", error)
         on_end()
         with self._lock, contextlib.suppress(BrokenPipeError), self._pipe:
-            _write(self._pipe.fileno(), held)
+            write_all(self._pipe.fileno(), held)
 
     def _pass(self, lines: bytes) -> None:
         with self._lock:
             self.before_write(lines)
-            _write(self._pipe.fileno(), lines)
+            write_all(self._pipe.fileno(), lines)
 
     def insert(self, message: bytes) -> None:
         if not self._lock.acquire(timeout=PATIENCE):
@@ -82,21 +83,47 @@ class Input:
             if not select.select([], [self._pipe], [], PATIENCE)[1]:
                 raise Refused("the agent is not reading its input")
             self.before_write(message)
-            _write(self._pipe.fileno(), message)
+            write_all(self._pipe.fileno(), message)
         except BrokenPipeError as error:
             raise Refused("the agent has closed its input") from error
         finally:
             self._lock.release()
 
 
-class Output:
-    """Copies the child's output to the launcher and to the recorder, on a thread of its own."""
+class Outbox:
+    """What is to be written to one side, in the order of `put`, which never blocks. Any thread may use it."""
 
-    def __init__(
-        self, pipe: IO[bytes], record: Callable[[bytes], None], withhold: Callable[[bytes], bool] | None
-    ) -> None:
-        self._pipe, self._record, self._withhold = pipe, record, withhold
-        self._held = bytearray()
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._waiting: deque[bytes] = deque()
+        self._writing = threading.Lock()
+
+    def put(self, data: bytes) -> None:
+        if data:
+            self._waiting.append(data)
+
+    def flush(self) -> None:
+        with self._writing:
+            while self._waiting:
+                write_all(self._descriptor, self._waiting.popleft())
+
+    def flush_soon(self) -> None:
+        """For a thread that must not wait for this side: that side may be waiting for it."""
+        if self._waiting:
+            threading.Thread(target=self._flush_aside, daemon=True).start()
+
+    def _flush_aside(self) -> None:
+        try:
+            self.flush()
+        except OSError as error:
+            log.warning("cannot pass a message on: %s", error)
+
+
+class Output:
+    """Reads the child's output on a thread of its own. `pass_on` gets each piece, and at the end an empty one."""
+
+    def __init__(self, pipe: IO[bytes], pass_on: Callable[[bytes], None]) -> None:
+        self._pipe, self._pass_on = pipe, pass_on
         self._child_ended, self._tell_ended = os.pipe()
         self._thread = threading.Thread(target=self._copy, daemon=True)
         self._thread.start()
@@ -111,7 +138,7 @@ class Output:
         with self._pipe:
             try:
                 at_end = self._copy_until_child_ends()
-                _write(1, self._held)
+                self._pass_on(b"")
                 if not at_end:  # something that the child started still has its output
                     subprocess.Popen(["cat"], stdin=self._pipe, stderr=subprocess.DEVNULL)
             except BrokenPipeError:
@@ -125,19 +152,31 @@ class Output:
             ready = select.select([self._pipe.fileno(), self._child_ended], [], [])[0]
             if not select.select([self._pipe], [], [], 0)[0]:
                 break
-            data = _read(self._pipe.fileno())
+            data = read_some(self._pipe.fileno())
             if not data:
                 return True
-            self._record(data)
-            _write(1, self._for_launcher(data))
+            self._pass_on(data)
             if self._child_ended in ready:
                 allowance -= len(data)
         return False
 
+
+class OutputCopy:
+    """Copies the child's output to the recorder, and to the launcher but for the lines that are withheld."""
+
+    def __init__(self, record: Callable[[bytes], None], withhold: Callable[[bytes], bool] | None) -> None:
+        self._record, self._withhold = record, withhold
+        self._held = bytearray()
+
+    def pass_on(self, data: bytes) -> None:
+        if data:
+            self._record(data)
+        write_all(1, self._for_launcher(data) if data else self._held)
+
     def _for_launcher(self, data: bytes) -> bytes:
         if self._withhold is None:
             return data
-        lines = _whole_lines(self._held, data).split(b"\n")[:-1]
+        lines = whole_lines(self._held, data).split(b"\n")[:-1]
         return b"".join(line + b"\n" for line in lines if not self._is_withheld(self._withhold, line))
 
     @staticmethod

@@ -1,23 +1,24 @@
 """The state of a run's sessions, for checking orders and for recording how the run ended."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from turnwatch.core import events as ev
-from turnwatch.core.actions import REQUEST_ACTIONS, Order
+from turnwatch.core.actions import ACTIONS, REQUEST_ACTIONS, Order
 from turnwatch.core.fold import Fold
 from turnwatch.core.limits import MOST_OPEN
 from turnwatch.core.view import SessionKey, View
-from turnwatch.protocol.messages import Message, check_binding
-from turnwatch.runtimes.api import Headless, Refused
+from turnwatch.protocol.messages import DENY_MESSAGE, Message, check_binding
+from turnwatch.runtimes.api import Format, Refused
 from turnwatch.wrap.child import Exit
 
 
 class RunSessions:
     """Folds a run's events. `order_for` may be called from any thread, and the rest from one."""
 
-    def __init__(self, plan: Headless) -> None:
-        self._plan = plan
+    def __init__(self, format: Format, actions: Sequence[str]) -> None:
+        """`actions` are as in the header."""
+        self._format, self._actions = format, actions
         self._folds: dict[str, Fold] = {}
         self._lock = threading.Lock()
 
@@ -29,8 +30,8 @@ class RunSessions:
                 if len(self._folds) >= MOST_OPEN:
                     self._forget_one()
                 own_id = event.id if isinstance(event, ev.SessionInfo) else ""
-                key = SessionKey("", self._plan.format.runtime, own_id or event.session)
-                self._folds[event.session] = Fold(View(key, self._plan.format.role))
+                key = SessionKey("", self._format.runtime, own_id or event.session)
+                self._folds[event.session] = Fold(View(key, self._format.role))
             fold = self._folds[event.session]
             fold.apply(event)
             fold.forget_rows()
@@ -41,14 +42,14 @@ class RunSessions:
 
     def order_for(self, message: Message) -> Order:
         """Raises `Refused` unless the run is still where the operator saw it."""
-        action = next((action for action in self._plan.messages if action == message.action), None)
+        action = next((a for a in ACTIONS if a == message.action and a in self._actions), None)
         with self._lock:
             view = next((f.view for f in self._folds.values() if f.view.key.id == message.session), None)
             if view is None or view.ended:
                 raise Refused("this run is not in that session")
             if action is None or (view.parent and action not in REQUEST_ACTIONS):
                 raise Refused("the agent does not take that action")
-            if action == "deny" and message.text and not self._plan.takes_message:
+            if action == "deny" and message.text and DENY_MESSAGE not in self._actions:
                 raise Refused("the agent takes no message with a denial")
             check_binding(message, view.open_turn.id if view.open_turn else None, view.requests)
         return Order(action, view.key, message.text, message.turn, message.request, answers=message.answers)

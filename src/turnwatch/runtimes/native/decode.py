@@ -125,9 +125,10 @@ class NativeDecoder(Decoder):
         self.introduced = [*self.introduced[1 - MOST_INTRODUCED :], info.session]
         agent = None
         if header.pid or header.socket:
-            actions = info.agent.actions if info.agent else header.actions
-            reach = (header.socket, actions, header.warnings)
+            own = info.agent or Agent(actions=header.actions)
+            reach = (header.socket, own.actions, header.warnings | own.warnings)
             agent = Agent(header.pid, header.pid_start, *reach, header.time, header.pid_namespace)
+            agent = replace(agent, hint=own.hint, shared=own.shared)
         return replace(
             info,
             agent=agent,

@@ -1,0 +1,76 @@
+"""What an agent asks a person: leave for a call, or a question."""
+
+import shlex
+
+import msgspec
+
+from turnwatch.core import events as ev
+from turnwatch.runtimes.acp.agents import Dialect
+from turnwatch.runtimes.acp.calls import Call
+from turnwatch.runtimes.acp.wire import Json, object_at, objects_at, text_at
+from turnwatch.runtimes.call_details import argument_lines, as_text, working_folder
+
+
+class Request(msgspec.Struct, omit_defaults=True):
+    """A request that is open."""
+
+    name: str  # as the operator sees it: ids on the wire start from 0 in every process
+    call: str = ""
+    options: dict[str, str] | None = None  # the kind of each, by its id; None for a question
+    refused: bool = False  # the operator denied it, though it has no option for that
+
+    def answer_in(self, result: object) -> ev.Answer:
+        kind = (self.options or {}).get(text_at(result, "outcome", "optionId"), "")
+        if kind.startswith("allow"):
+            return "approved"
+        return "denied" if kind.startswith("reject") or self.refused else ""
+
+
+def options_of(params: Json) -> dict[str, str]:
+    options = objects_at(params, "options")
+    return {name: text_at(option, "kind") for option in options if (name := text_at(option, "optionId"))}
+
+
+def subject_of(params: Json) -> Json:
+    """What leave is asked for, as an update of its call."""
+    subject = object_at(params, "subject")
+    if subject.get("type") == "command":
+        given = {key: subject.get(key) for key in ("command", "cwd")}
+        return {"toolCallId": subject.get("toolCallId"), "kind": "execute", "rawInput": given}
+    return object_at(params, "toolCall") or object_at(subject, "toolCall") or {"rawInput": subject or None}
+
+
+def approval(
+    session: str, name: str, params: Json, call: Call, cwd: str, dialect: Dialect
+) -> ev.RequestOpened:
+    """`call` has the request's own fields merged in."""
+    given, command = object_at(call.input), _command(call)
+    if not command and call.kind == "execute" and dialect.titles_commands:
+        command = call.title
+    text = command or call.title or text_at(params, "title") or call.tool
+    folder = working_folder(cwd, given.get("cwd")) if command else ""
+    shown = ("command", "cwd" if folder else "") if command else ()
+    arguments = argument_lines(given, shown) if given or not call.input else [as_text(call.input)]
+    paths = (text_at(place, "path") for place in objects_at(subject_of(params), "locations"))
+    parts = [text_at(params, "title"), text_at(params, "description"), call.content, *arguments]
+    parts += [path for path in paths if not command and not any(path in p for p in (*parts, call.changes))]
+    detail = "\n".join(part for part in (*parts, call.changes) if part and part != text)
+    complete = bool(command or call.input or call.changes) and not call.cut
+    return ev.RequestOpened(
+        session, 0, name, text, call=call.id, detail=detail, cwd=folder, complete=complete
+    )
+
+
+def question(session: str, name: str, params: Json) -> ev.RequestOpened:
+    fields = object_at(params, "requestedSchema", "properties")
+    asked = (text_at(about, "description") or text_at(about, "title") or key for key, about in fields.items())
+    detail = "\n".join(asked) or text_at(params, "url")
+    call = text_at(params, "toolCallId")
+    return ev.RequestOpened(session, 0, name, text_at(params, "message"), "question", call, detail=detail)
+
+
+def _command(call: Call) -> str:
+    command = object_at(call.input).get("command") if call.kind == "execute" else None
+    if isinstance(command, list) and all(isinstance(word, str) for word in command):
+        return shlex.join(command)
+    return text_at(command)
