@@ -1,4 +1,4 @@
-"""Writes a script's steps in the three model APIs that the runtimes speak."""
+"""Writes a script's steps in the model APIs that the runtimes speak."""
 
 import json
 import uuid
@@ -152,9 +152,35 @@ class Chat:
         return {"index": index, "id": _new_id("call"), "type": "function", "function": function}
 
 
+class Gemini:
+    """Google's generateContent."""
+
+    name = "gemini"
+
+    def whole(self, reply, model):
+        parts = [{"text": reply.text}] if reply.text else []
+        parts += [{"functionCall": {"name": call.name, "args": call.arguments}} for call in reply.calls]
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+            "usageMetadata": {
+                "promptTokenCount": reply.input_tokens,
+                "candidatesTokenCount": reply.output_tokens,
+                "totalTokenCount": reply.input_tokens + reply.output_tokens,
+            },
+        }
+
+    def stream(self, reply, model):
+        yield self.whole(reply, model)
+
+
 BY_PATH = {
     "/v1/responses/compact": Compact(),
     "/v1/responses": Responses(),
     "/v1/messages": Messages(),
     "/v1/chat/completions": Chat(),
 }
+
+
+def for_path(path):
+    """Google's has the model in the path, and whether to stream."""
+    return Gemini() if path.endswith((":generateContent", ":streamGenerateContent")) else BY_PATH.get(path)

@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        api = apis.BY_PATH.get(urlsplit(self.path).path)
+        api = apis.for_path(urlsplit(self.path).path)
         if api is None:
             self.do_GET()
             return
@@ -96,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._fail(step)
         elif isinstance(step, Raw):
             self._stream(step.events)
-        elif request.body.get("stream"):
+        elif request.body.get("stream") or ":streamGenerateContent" in self.path:
             self._stream(api.stream(step, model))
         else:
             self._send(200, "application/json", json.dumps(api.whole(step, model)))

@@ -61,7 +61,7 @@ class Raw:
 
 @dataclass(frozen=True)
 class Request:
-    """What an agent asked. `api` is `responses`, `messages` or `chat`."""
+    """What an agent asked. `api` is `responses`, `messages`, `chat` or `gemini`."""
 
     api: str
     body: dict
@@ -72,7 +72,7 @@ class Request:
 
     @property
     def messages(self):
-        return self.body.get("input") or self.body.get("messages") or []
+        return self.body.get("input") or self.body.get("messages") or self.body.get("contents") or []
 
     def mentions(self, text):
         """Whether `text` is anywhere in the request."""

@@ -247,7 +247,9 @@ class Conversation(msgspec.Struct, omit_defaults=True):
     def owner_of(self, update: Json) -> str:
         """See `Call.owner`. Claude marks a sub-agent's updates even where it has a session of its own."""
         meta = update.get("_meta")
-        owner = text_at(meta, "claudeCode", "parentToolUseId") or text_at(meta, "github.com/copilot", "agentId")
+        owner = text_at(meta, "claudeCode", "parentToolUseId") or text_at(
+            meta, "github.com/copilot", "agentId"
+        )
         return "" if self.parent and owner not in self.calls else owner
 
     def sub_agent_worked(self, owner: str) -> Events:

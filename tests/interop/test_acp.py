@@ -1,0 +1,128 @@
+"""Real agents under `turnwatch run`, with the official SDK as their editor."""
+
+import contextlib
+import json
+from typing import NamedTuple
+
+import acp
+import pytest
+
+from tests.interop import gemini_cli
+from tests.interop.editor import Editor
+from tests.interop.harness import Call, Fail, Gate, Reply
+from tests.interop.opencode import OpenCode
+from tests.interop.watching import act, errors_of, is_sleeping, session_where
+from tests.support.commands import objects
+from tests.support.manual import examples
+from tests.support.waiting import wait_for
+
+
+class Agent(NamedTuple):
+    command: list
+    env: dict
+    shell: str  # its tool for commands
+    has_record: bool = True
+
+    def runs(self, command):
+        return Reply(calls=[Call(self.shell, {"command": command, "description": "Run it"})])
+
+
+@pytest.fixture
+def agent(runtime, model, agent_env, project):
+    """Each is started as the manual's settings for Zed have it."""
+    servers = json.loads(examples("runtimes/acp.md", "json")[0])["agent_servers"].values()
+    commands = {server["args"][2]: [server["command"], *server["args"]] for server in servers}
+    if runtime == "gemini-cli":
+        return Agent(
+            commands["gemini"], gemini_cli.prepare(model, agent_env, project), "run_shell_command", False
+        )
+    if runtime == "opencode":
+        return Agent(commands["opencode"], OpenCode(model, None, agent_env, project).env, "bash")
+    model.rule(
+        lambda r: r.ends_with("<overview>") or r.ends_with("summary of the conversation"), Reply("A summary.")
+    )
+    env = agent_env | dict(
+        COPILOT_OFFLINE="true",
+        COPILOT_PROVIDER_BASE_URL=model.url + "/v1",
+        COPILOT_PROVIDER_API_KEY="dummy",
+        COPILOT_MODEL="gpt-4.1",
+        COPILOT_AUTO_UPDATE="false",
+    )
+    return Agent(commands["copilot"], env, "bash")
+
+
+@pytest.mark.parametrize("runtime", ["gemini-cli", "copilot-cli", "opencode"])
+def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, project):
+    with Editor(agent.command, agent.env, project) as editor:
+        name, other = editor.new_session(), editor.new_session()
+        session = {"id": name}
+
+        def asked_for(command):
+            wait_for(lambda: editor.dialogs)
+            return session_where(id=name, state="waiting", fits=lambda s: command in s["request"]["text"])
+
+        # Another session works all the while, and no action may touch it.
+        elsewhere = Gate()
+        model.script(Reply("Undisturbed.", gate=elsewhere))
+        other_turn = editor.prompt(other, "Think for long")
+        elsewhere.wait_until_reached()
+
+        model.script(agent.runs("touch one"), Reply("Made."))
+        turn = editor.prompt(name, "Make a file")
+        waiting = asked_for("touch one")
+        assert (waiting["runtime"], waiting["cwd"]) == (runtime, str(project))
+        assert waiting["request"]["complete"] and set(waiting["can"]) == {"cancel", "approve", "deny"}
+        act("approve", session)
+        assert turn.result() == "end_turn" and (project / "one").exists() and not editor.dialogs
+
+        model.script(agent.runs("touch two"), Reply("I was refused."))
+        turn = editor.prompt(name, "Make another")
+        asked_for("touch two")
+        act("deny", session)
+        assert turn.result() == "end_turn" and not editor.dialogs
+        model.clear()  # some agents stop at a denial
+
+        model.script(agent.runs("touch three"))
+        turn = editor.prompt(name, "Make a third")
+        asked_for("touch three")
+        act("cancel", session)
+        assert turn.result() == "cancelled" and not editor.dialogs
+        assert not (project / "two").exists() and not (project / "three").exists()
+
+        model.script(agent.runs("touch four && sleep 600"))
+        turn = editor.prompt(name, "Wait for the build")
+        editor.choose("allow_once")
+        wait_for(lambda: is_sleeping(editor.process))
+        assert "while it works" in act("steer", session, "Hurry", outcome="refused")["detail"]
+        act("cancel", session)
+        assert turn.result() == "cancelled"
+        wait_for(lambda: not is_sleeping(editor.process))
+
+        # The editor's own prompt would end the operator's turn, so it waits.
+        steered = Gate()
+        model.script(Reply("Linted.", gate=steered), Fail(400))
+        act("steer", session, "Run the linter")
+        steered.wait_until_reached()
+        assert model.requests[-1].mentions("Run the linter")
+        turn = editor.prompt(name, "Send a bad request")
+        steered.release()
+        with contextlib.suppress(acp.RequestError):  # Copilot calls it `end_turn`
+            turn.result()
+        assert model.requests[-1].mentions("Linted.") and model.requests[-1].mentions("Send a bad request")
+
+        failed = session_where(id=name, state="failed", prompts=6)
+        assert (failed["tool_calls"], failed["tool_failures"], failed["tool_cancels"]) == (4, 1, 2)
+        assert [code for code, _, _ in errors_of(session)] == ["tool.approval_denied", "llm.invalid_request"]
+
+        if runtime == "gemini-cli":
+            assert "not known to compact" in act("compact", session, outcome="refused")["detail"]
+        else:
+            act("compact", session)
+            session_where(id=name, compactions_ok=1, prompts=6)
+
+        elsewhere.release()
+        assert other_turn.result() == "end_turn"
+        assert not any("turnwatch" in str(message.get("id")) for message in editor.received)
+    ended = session_where(id=other, state="ended", last_turn="completed", prompts=1)
+    assert {each["id"] for each in objects("sessions", "--all")} == {name, ended["id"]}
+    assert not model.unscripted
