@@ -7,13 +7,14 @@ from typing import NamedTuple
 import acp
 import pytest
 
-from tests.interop import gemini_cli
+from tests.interop import copilot_cli, gemini_cli
 from tests.interop.editor import Editor
 from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.opencode import OpenCode
 from tests.interop.watching import act, errors_of, is_sleeping, session_where
 from tests.support.commands import objects
 from tests.support.manual import examples
+from tests.support.reading import read
 from tests.support.waiting import wait_for
 
 
@@ -21,7 +22,6 @@ class Agent(NamedTuple):
     command: list
     env: dict
     shell: str  # its tool for commands
-    has_record: bool = True
 
     def runs(self, command):
         return Reply(calls=[Call(self.shell, {"command": command, "description": "Run it"})])
@@ -33,22 +33,10 @@ def agent(runtime, model, agent_env, project):
     servers = json.loads(examples("runtimes/acp.md", "json")[0])["agent_servers"].values()
     commands = {server["args"][2]: [server["command"], *server["args"]] for server in servers}
     if runtime == "gemini-cli":
-        return Agent(
-            commands["gemini"], gemini_cli.prepare(model, agent_env, project), "run_shell_command", False
-        )
+        return Agent(commands["gemini"], gemini_cli.prepare(model, agent_env, project), "run_shell_command")
     if runtime == "opencode":
         return Agent(commands["opencode"], OpenCode(model, None, agent_env, project).env, "bash")
-    model.rule(
-        lambda r: r.ends_with("<overview>") or r.ends_with("summary of the conversation"), Reply("A summary.")
-    )
-    env = agent_env | dict(
-        COPILOT_OFFLINE="true",
-        COPILOT_PROVIDER_BASE_URL=model.url + "/v1",
-        COPILOT_PROVIDER_API_KEY="dummy",
-        COPILOT_MODEL="gpt-4.1",
-        COPILOT_AUTO_UPDATE="false",
-    )
-    return Agent(commands["copilot"], env, "bash")
+    return Agent(commands["copilot"], copilot_cli.environment(model, agent_env, project), "bash")
 
 
 @pytest.mark.parametrize("runtime", ["gemini-cli", "copilot-cli", "opencode"])
@@ -71,7 +59,7 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
         turn = editor.prompt(name, "Make a file")
         waiting = asked_for("touch one")
         assert (waiting["runtime"], waiting["cwd"]) == (runtime, str(project))
-        assert waiting["request"]["complete"] and set(waiting["can"]) == {"cancel", "approve", "deny"}
+        assert waiting["request"]["complete"] and not {"compact", "terminate"} & set(waiting["can"])
         act("approve", session)
         assert turn.result() == "end_turn" and (project / "one").exists() and not editor.dialogs
 
@@ -93,7 +81,8 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
         turn = editor.prompt(name, "Wait for the build")
         editor.choose("allow_once")
         wait_for(lambda: is_sleeping(editor.process))
-        assert "while it works" in act("steer", session, "Hurry", outcome="refused")["detail"]
+        if runtime != "opencode":  # whose own server takes it
+            assert "while it works" in act("steer", session, "Hurry", outcome="refused")["detail"]
         act("cancel", session)
         assert turn.result() == "cancelled"
         wait_for(lambda: not is_sleeping(editor.process))
@@ -126,3 +115,5 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
     ended = session_where(id=other, state="ended", last_turn="completed", prompts=1)
     assert {each["id"] for each in objects("sessions", "--all")} == {name, ended["id"]}
     assert not model.unscripted
+    roles = [sighting.view.role for sighting in read().sessions[0].sightings]
+    assert ("record" in roles) == (runtime != "gemini-cli")

@@ -41,7 +41,7 @@ class Agent(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     since: float = 0.0
     pid_namespace: str = ""  # in which `pid` holds; empty if not told
     hint: str = ""  # why other actions are missing
-    shared: bool = False  # the process runs other sessions too, so it is not terminated for this one
+    barred: tuple[str, ...] = ()  # actions that would do harm now, by whatever route
 
 
 class Quota(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -217,6 +217,10 @@ def joined(one: Presence, other: Presence) -> Presence:
     for action, control in other.controls.items():
         if action not in controls or controls[action].last_resort:
             controls[action] = control
+    barred = one.barred + other.barred
+    controls = {action: control for action, control in controls.items() if action not in barred}
     hint = max(one.hint, other.hint, key=len)
     pid, find_pid = one.pid or other.pid, one.find_pid or other.find_pid
-    return replace(one, status=status, controls=controls, hint=hint, pid=pid, find_pid=find_pid)
+    return replace(
+        one, status=status, controls=controls, hint=hint, pid=pid, find_pid=find_pid, barred=barred
+    )

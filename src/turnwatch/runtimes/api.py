@@ -156,6 +156,9 @@ class Presence(msgspec.Struct, frozen=True):
     pid: int | None = None  # a process known to run this very session in a terminal, to jump to its pane
     # Like `pid`, where finding it takes a request. It is called off the loop, and only when the operator asks.
     find_pid: Callable[[], int | None] | None = None
+    barred: tuple[
+        str, ...
+    ] = ()  # actions that would do harm now: another runtime's controls for them are dropped
 
 
 # Set-up

@@ -162,11 +162,13 @@ class AcpMediator(Mediator):
         warnings = {"cancel": session.dialect.cancel_warning, "approve": _DIALOG, "deny": _DIALOG}
         warnings["compact"] = f"{'It waits for the running turn. ' * bool(session.turn)}{_HOLDS_PROMPTS}"
         warnings["steer"] = "" if session.turn else _HOLDS_PROMPTS
+        # The editor would take such a turn for finished, also if the agent's own server were asked.
+        cuts_turn = bool(session.turn) and session.dialect.compacts == "when idle"
         return ev.Agent(
             actions=tuple(action for action, obstacle in obstacles.items() if not obstacle),
             warnings={action: text for action, text in warnings.items() if text},
             hint="; ".join([*hints, "questions are answered in the editor"]),
-            shared=shared,
+            barred=("terminate",) * shared + ("compact",) * cuts_turn,
         )
 
     # Actions

@@ -16,6 +16,7 @@ from turnwatch.runtimes.native.ownership import in_another_namespace, is_written
 from turnwatch.runtimes.terminating import terminate
 
 LATER_PROCESS_AFTER = 5.0  # seconds by which another source must be ahead to show one
+NOT_OFFERED = "the agent does not offer that action"
 NOT_SHOWN = (
     "nothing shows that the process in its header wrote this source; "
     "an agent takes actions when it writes to turnwatch's spool folder, or keeps its file or pipe open"
@@ -57,7 +58,7 @@ class Agents:
         alive: bool | None = None
         pid = None
         controls: dict[Action, Control] = {}
-        unproven = False
+        unproven, reached = False, Agent()
         for sighting in session.sightings:
             view, agent = sighting.view, sighting.view.agent
             if agent is None:
@@ -74,13 +75,14 @@ class Agents:
             if process := facts.process:
                 alive, pid = True, process.pid
             if facts.listens:
-                controls = _controls(session, view, agent) | controls
+                controls, reached = _controls(session, view, agent) | controls, agent
             if process and agent.pid_start and not session.parent:
                 controls["terminate"] = terminate(process)
         if alive is None and not controls and not unproven:
             return None
-        hint = NOT_SHOWN if unproven and not controls else "the agent does not offer that action"
-        return Presence(Status(alive), controls, hint, pid)
+        hint = NOT_SHOWN if unproven and not controls else reached.hint or NOT_OFFERED
+        controls = {action: control for action, control in controls.items() if action not in reached.barred}
+        return Presence(Status(alive), controls, hint, pid, barred=reached.barred)
 
 
 def _controls(session: Session, view: View, agent: Agent) -> dict[Action, Control]:
