@@ -60,6 +60,7 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
         waiting = asked_for("touch one")
         assert (waiting["runtime"], waiting["cwd"]) == (runtime, str(project))
         assert waiting["request"]["complete"] and not {"compact", "terminate"} & set(waiting["can"])
+        assert [len(each.requests) for each in read().sessions if each.id == name] == [1]
         act("approve", session)
         assert turn.result() == "end_turn" and (project / "one").exists() and not editor.dialogs
 

@@ -180,6 +180,7 @@ class RequestOpened(BaseEvent, frozen=True, tag="request_opened"):
     questions: tuple[Question, ...] = ()  # of a `question`. With none, it takes one answer in free words
     plan: bool = False  # the question is a plan. Its first option accepts it; free words send it back
     complete: bool = True  # false if `text` or `detail` was cut, or is not all that the answer decides
+    call_key: str = ""  # its call's id in other sources, if that is not `call`
 
 
 class RequestClosed(BaseEvent, frozen=True, tag="request_closed"):

@@ -1,6 +1,6 @@
 """Open requests: how much of one is kept, and merging what several sources show of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -96,11 +96,11 @@ def merge_requests(per_view: Iterable[tuple[View, Sequence[RequestOpened]]]) -> 
     merged: list[tuple[View, RequestOpened]] = []
     for view, requests in per_view:
         unmatched = dict(enumerate(merged))
-        places = {r.request: _take(unmatched, "request", r.request) for r in requests}
+        places = {r.request: _take(unmatched, _ids, r) for r in requests}
         for request in requests:
             place = places[request.request]
-            if place is None and request.call:
-                place = _take(unmatched, "call", request.call)
+            if place is None:
+                place = _take(unmatched, _call_ids, request)
             if place is None:
                 merged.append((view, request))
             else:
@@ -120,8 +120,20 @@ def as_their_host_has_them(previews: Sequence[RequestOpened], views: Iterable[Vi
     return [next((whole for whole in sent if is_whole_of(shown, whole)), shown) for shown in previews]
 
 
-def _take(unmatched: dict[int, tuple[View, RequestOpened]], field: str, value: str) -> int | None:
-    place = next((place for place, (_, r) in unmatched.items() if getattr(r, field) == value), None)
+def _ids(request: RequestOpened) -> set[str]:
+    return {request.request}
+
+
+def _call_ids(request: RequestOpened) -> set[str]:
+    return {request.call, request.call_key} - {""}
+
+
+def _take(
+    unmatched: dict[int, tuple[View, RequestOpened]],
+    ids: Callable[[RequestOpened], set[str]],
+    like: RequestOpened,
+) -> int | None:
+    place = next((place for place, (_, r) in unmatched.items() if ids(r) & ids(like)), None)
     if place is not None:
         del unmatched[place]
     return place

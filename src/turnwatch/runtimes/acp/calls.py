@@ -73,7 +73,7 @@ class Call(msgspec.Struct, omit_defaults=True):
 
     def started(self, session: str, reused: bool = False) -> ev.CallStarted:
         summary, arguments = call_text(self.input or None)
-        if summary == arguments:  # no argument stands out
+        if summary == arguments and self.title != self.tool:  # no argument stands out
             summary = self.title or summary
         # Loops are told by equal arguments, and only a command's title stands for all of them.
         arguments = arguments or self.changes or (self.title if self.kind == "execute" else "")

@@ -310,7 +310,7 @@ def _recognise(records: Sequence[dict[str, Any]]) -> bool:
 _IN_PART = ("properties", "part", "state", "metadata", "output")
 _OUTPUT = LiveOutput((_IN_PART, ("payload", *_IN_PART)), cumulative=True)
 EVENTS = Format(
-    "opencode/events", version=2, decoder=BusDecoder, role="stream", recognise=_recognise, live_output=_OUTPUT
+    "opencode/events", version=3, decoder=BusDecoder, role="stream", recognise=_recognise, live_output=_OUTPUT
 )
 DATABASE = Format(
     "opencode/database",

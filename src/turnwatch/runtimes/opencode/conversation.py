@@ -231,7 +231,8 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             return []
         waiting = [each for call, each in step.early if call == part.call and each.id in self.requests]
         step.early = [(call, each) for call, each in step.early if call != part.call]
-        return [requests.approval(self.id, 0, each, part.id, part.tool, arguments) for each in waiting]
+        asking = (requests.approval(self.id, 0, each, part.id, part.tool, arguments) for each in waiting)
+        return [replace(request, call_key=part.call) for request in asking]
 
     def _end_step(self, step: Step, info: Info, time: float) -> list[ev.Event]:
         self.step, self.step_ended = None, time
@@ -307,7 +308,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             cap(step.early, MOST_OPEN)
         tool, arguments = step.tools.get(part, ""), step.arguments.get(part)
         request = requests.approval(self.id, 0, asked, part or call, tool, arguments)
-        return [replace(request, call=part)]
+        return [replace(request, call=part, call_key=call)]
 
     def question_asked(
         self, request: str, questions: object, plan: str | None, message: str, call: str

@@ -263,7 +263,8 @@ def _permission_asked(conversation: Conversation, event: Event) -> Events:
         data.id, data.action, data.resources, facts, str(data.message or ""), conversation.folder
     )
     key = call_key(source.message, name) if name else ""
-    return conversation.asked(approval(conversation.id, event.time, asked, key, call.tool, call.arguments))
+    request = approval(conversation.id, event.time, asked, key, call.tool, call.arguments)
+    return conversation.asked(msgspec.structs.replace(request, call_key=name))
 
 
 def _permission_replied(conversation: Conversation, event: Event) -> Events:
