@@ -235,3 +235,14 @@ def test_hidden_characters_are_spelled_out():
         visible("ls\rrm\x1b[2K \u202eé\u200b\u3164\xa0中\n\t")
         == "ls\\rrm\\x1b[2K \\u202eé\\u200b\\u3164\\xa0中\n\t"
     )
+
+
+def test_a_wrappers_request_is_the_one_shown_though_a_server_knows_its_call_by_another_id():
+    def stream(agent, **request):
+        opened = at(1, ev.RequestOpened, text="rm x", **request)
+        return fold([at(0, ev.SessionInfo, title="T", agent=agent), at(0, ev.Prompt), opened], "stream")
+
+    wrapper = stream(ev.Agent(pid=1), request="1", call="call_1")
+    server = stream(None, request="per_1", call="prt_1", call_key="call_1")
+    merged = session([at(0, ev.Prompt)], 2, others=[wrapper, server])
+    assert [request.request for request in merged.requests] == ["1"]

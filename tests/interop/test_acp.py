@@ -115,6 +115,14 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
         assert not any("turnwatch" in str(message.get("id")) for message in editor.received)
     ended = session_where(id=other, state="ended", last_turn="completed", prompts=1)
     assert {each["id"] for each in objects("sessions", "--all")} == {name, ended["id"]}
-    assert not model.unscripted
     roles = [sighting.view.role for sighting in read().sessions[0].sightings]
     assert ("record" in roles) == (runtime != "gemini-cli")
+
+    # A later process replays it all, and nothing counts again.
+    with Editor(agent.command, agent.env, project) as editor:
+        editor.load_session(name)
+        model.script(Reply("Back again."))
+        assert editor.prompt(name, "Go on").result() == "end_turn"
+        assert any(update.session_update == "tool_call" for update in editor.updates)
+        session_where(id=name, state="idle", prompts=7, tool_calls=4, tool_failures=1)
+    assert not model.unscripted

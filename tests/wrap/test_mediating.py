@@ -89,3 +89,10 @@ def test_two_sessions_from_start_to_end(puppet):
     assert puppet.wait() == 5
     ends = {each["id"]: (each["last_turn"], each["tool_failures"]) for each in objects("sessions")}
     assert ends == {"s": ("completed", 1), "t": ("failed", 0)}
+
+
+def test_the_counts_of_runs_that_follow_one_another_add_up(home):
+    (home / "said").write_bytes(answer(1, stopReason="end_turn"))
+    for _ in range(2):
+        turnwatch("run", "--", "sh", "-c", 'read line; cat "$0"', home / "said", stdin=prompt(1))
+    assert [(each["runtime"], each["prompts"]) for each in objects("sessions")] == [("acp", 2)]

@@ -2,6 +2,7 @@
 
 The view with the best role leads: the counts and the timeline are its own. The others add the errors and
 compactions that they mark `extra`, and tell of the present when they are ahead or see what it cannot.
+With no record, the runs of earlier processes add their counts.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,6 +32,7 @@ from turnwatch.core.view import Compaction, Counts, OpenCall, SessionKey, View
 UNDATED = "times"  # among what a view is blind to: its turns have only their file's time
 UNSHOWN = "something that its records do not show yet"
 RANK = {"record": 2, "stream": 1, "notes": 0}
+_OF_WORK = [name for name in Counts.__struct_fields__ if name not in ("skipped_lines", "unknown_records")]
 T = TypeVar("T")
 
 
@@ -47,12 +49,20 @@ def without_copies(ordered: Sequence[Sighting]) -> list[Sighting]:
             k
             for k in kept
             if (k.view.role, k.view.events, k.view.counts) == (view.role, view.events, view.counts)
+            and (k.view.agent is None) == (view.agent is None)  # else they are alike only by chance
+            and not _is_earlier_run(view, k.view)
         )
         if view.role == "notes" or (
             view.role == "stream" and not any(k.linked >= sighting.linked for k in same)
         ):
             kept.append(sighting)
     return kept
+
+
+def _is_earlier_run(view: View, later: View) -> bool:
+    """Whether both are streams of processes that ran the session one after the other, and so share nothing."""
+    are_runs = view.role == later.role == "stream" and view.agent is not None and later.agent is not None
+    return are_runs and view.started < later.started and (not view.turn or view.turn.started < later.started)
 
 
 def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: float) -> Session:
@@ -164,9 +174,13 @@ def _counts(views: Sequence[View]) -> Counts:
         skipped_lines=sum(view.counts.skipped_lines for view in views),
         unknown_records=sum(view.counts.unknown_records for view in views),
     )
+    earlier = [view for view in others if _is_earlier_run(view, lead)]
+    beside = [view for view in others if not _is_earlier_run(view, lead)]
     for name in ("compactions_ok", "compactions_failed", "errors"):
-        beyond = max(getattr(view.extra, name) for view in others) - getattr(lead.extra, name)
+        beyond = max((getattr(view.extra, name) for view in beside), default=0) - getattr(lead.extra, name)
         setattr(counts, name, getattr(counts, name) + max(beyond, 0))
+    for name in _OF_WORK if earlier else ():
+        setattr(counts, name, getattr(counts, name) + sum(getattr(view.counts, name) for view in earlier))
     return counts
 
 

@@ -199,3 +199,9 @@ def test_unknown_kinds_are_counted_and_extensions_are_not(log):
 def test_a_closed_session_has_ended(log):
     session = log(prompt(2), request(3, "session/close"), answer(3)).root
     assert (session.state, session.last_turn) == ("ended", "cancelled")
+
+
+@pytest.mark.parametrize(("told", "folder"), [({"cwd": "build"}, "/p/build"), ({}, "")])
+def test_a_commands_folder_is_shown_only_if_it_is_told(log, told, folder):
+    call = update("tool_call", toolCallId="c0", kind="execute", rawInput={"command": "rm x"} | told)
+    assert log(prompt(2), call, permission(0)).root.pending.cwd == folder

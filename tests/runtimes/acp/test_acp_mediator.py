@@ -208,3 +208,12 @@ def test_an_editor_may_use_ids_like_ours():
     wire.editor(prompt("turnwatch-1"))
     ended = answer("turnwatch-1", stopReason="end_turn")
     assert wire.agent(ended)[1] == parsed(ended)
+
+
+def test_no_other_route_may_cut_the_turn_or_end_other_sessions():
+    wire = Wire("OpenCode")
+    assert wire.offer.barred == ()
+    wire.editor(prompt(2))
+    assert wire.offer.barred == ("compact",)
+    wire.editor(prompt(3, session="t"))
+    assert wire.offer.barred == ("terminate", "compact")

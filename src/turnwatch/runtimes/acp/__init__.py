@@ -1,9 +1,9 @@
 """Agents that speak the Agent Client Protocol: under `turnwatch run`, and in saved logs of the wire."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from turnwatch.runtimes.api import Format, Mediator, Runtime
+from turnwatch.runtimes.api import Check, Format, Mediator, Runtime
 
 
 class Acp(Runtime):
@@ -16,6 +16,11 @@ class Acp(Runtime):
         from turnwatch.runtimes.acp.connection import WIRE
 
         return (WIRE,)
+
+    def doctor(self) -> Iterable[Check]:
+        yield Check(
+            False, "to watch and control an editor's agent, have it start `turnwatch run -- AGENT ARGS`"
+        )
 
     def mediator(self, line: bytes) -> Mediator | None:
         from turnwatch.runtimes.acp.mediator import AcpMediator

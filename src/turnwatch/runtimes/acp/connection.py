@@ -39,6 +39,7 @@ class Connection(Decoder):
     protocol: int = 1
     takes_steering: bool = False
     hears_client: bool = False  # false for a log of the agent's output alone
+    opened: int = 0  # sessions so far
     asked: list[Asked] = []
     sessions: dict[str, Conversation] = {}  # the one that was last heard of comes last
 
@@ -71,7 +72,8 @@ class Connection(Decoder):
             version = "" if dialect.is_adapter else self.agent_version
             blind = dialect.blind if self.hears_client else (*dialect.blind, "prompts")
             yield ev.SessionInfo(name, parent=parent, blind=blind, runtime=dialect.runtime, version=version)
-            self.sessions[name] = Conversation(name, self.agent, self.source, parent)
+            self.opened += 1
+            self.sessions[name] = Conversation(name, self.agent, f"{self.source} {self.opened}", parent)
         session = self.sessions[name] = self.sessions.pop(name)
         if parent and not session.parent:  # it spoke before it was announced
             session.parent = parent
@@ -130,7 +132,7 @@ class Connection(Decoder):
         if kind == "subagent_update":
             yield from self._sub_agent(name, update)
         elif handler := updates.HANDLERS.get(kind):
-            if name not in self.sessions and self._is_replayed_sub_agent():
+            if self._is_replayed_sub_agent(name):
                 return
             yield from self._open(name)
             session = self.sessions[name]
@@ -140,8 +142,10 @@ class Connection(Decoder):
         elif not kind.startswith("_"):
             yield from unknown_unless(kind, updates.SKIPPED)
 
-    def _is_replayed_sub_agent(self) -> bool:
-        """For a session that nobody has opened or announced."""
+    def _is_replayed_sub_agent(self, name: str) -> bool:
+        """Nobody has opened it, and its announcement was passed over with the rest of a replay."""
+        if name in self.sessions or self._is_replaying(name):
+            return False
         return any(asked.method in wire.OPENINGS and asked.session for asked in self.asked)
 
     def _sub_agent(self, parent: str, update: Json) -> Events:

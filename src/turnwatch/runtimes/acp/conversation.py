@@ -48,7 +48,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
 
     id: str
     agent: str  # its short name
-    source: str  # of the connection
+    opening: str  # differs each time that a connection takes the session up
     parent: str = ""
     cwd: str = ""
     named: int = 0  # turns and requests so far
@@ -66,9 +66,8 @@ class Conversation(msgspec.Struct, omit_defaults=True):
         return dialect_of(self.agent)
 
     def _new_name(self) -> str:
-        """Unlike those of another connection that takes the session up."""
         self.named += 1
-        return f"{crc32(self.source.encode(errors='replace')):08x}-{self.named}"
+        return f"{crc32(self.opening.encode(errors='replace')):08x}-{self.named}"
 
     # Turns
 
@@ -273,9 +272,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             call_id = text_at(subject, "toolCallId")
             # Its arguments are often only a part of the call's, so they must not replace those.
             yield from () if call_id in self.calls else self.call_updated(subject)
-            known = self.calls.get(call_id) or Call("")
-            call = replace(known, cut=known.cut and not subject.get("rawInput"))
-            call.merge(subject)
+            call = requests.as_asked(self.calls.get(call_id) or Call(""), subject)
             self.requests[request_id] = Request(name, call.id, requests.options_of(params))
             yield requests.approval(self.id, name, params, call, self.cwd, self.dialect)
         else:

@@ -40,16 +40,27 @@ def subject_of(params: Json) -> Json:
     return object_at(params, "toolCall") or object_at(subject, "toolCall") or {"rawInput": subject or None}
 
 
+def as_asked(known: Call, subject: Json) -> Call:
+    """A copy of the call, with all that its request tells."""
+    call = msgspec.structs.replace(
+        known, cut=known.cut and not (subject.get("rawInput") or subject.get("content"))
+    )
+    call.merge(subject)
+    if _command(call) and _command(call) == _command(known):  # a request may leave out where it runs
+        call.input = known.input | call.input
+    return call
+
+
 def approval(
     session: str, name: str, params: Json, call: Call, cwd: str, dialect: Dialect
 ) -> ev.RequestOpened:
-    """`call` has the request's own fields merged in."""
     given, command = object_at(call.input), _command(call)
     if not command and call.kind == "execute" and dialect.titles_commands:
         command = call.title
     text = command or call.title or text_at(params, "title") or call.tool
-    folder = working_folder(cwd, given.get("cwd")) if command else ""
-    shown = ("command", "cwd" if folder else "") if command else ()
+    # An agent may choose a folder in ways of its own, so the session's is never assumed.
+    folder = working_folder(cwd, given["cwd"]) if command and given.get("cwd") else ""
+    shown = ("command", "cwd" if folder else "") if command else ("diff",) * bool(call.changes)
     arguments = argument_lines(given, shown) if given or not call.input else [as_text(call.input)]
     paths = (text_at(place, "path") for place in objects_at(subject_of(params), "locations"))
     parts = [text_at(params, "title"), text_at(params, "description"), call.content, *arguments]
