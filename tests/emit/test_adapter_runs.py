@@ -7,13 +7,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from tests.support.commands import TURNWATCH
 from tests.support.spooled import act, look, records, sessions
 from tests.support.terminal import Tmux
 from tests.support.waiting import wait_for
-from turnwatch.adapters import _approvals
+from turnwatch.adapters import _approvals, _claims
 from turnwatch.adapters._approvals import Asked, Decision, decide
 from turnwatch.adapters._runs import Framework, Options, start_run
 from turnwatch.emit import _expiry, _session
@@ -28,6 +29,8 @@ def _quick(monkeypatch, home):
     monkeypatch.setattr(_expiry, "LOOK_EVERY", 0.01)
     monkeypatch.setattr(_approvals, "LOOK_EVERY", 0.01)
     yield
+    for claim in list(_claims._held.values()):
+        claim.release()
     _session._close_all()
 
 
@@ -59,6 +62,16 @@ def test_a_conversation_that_runs_in_another_process_is_left_to_it():
     run.end()
     subprocess.run([sys.executable, "-c", program], check=True)
     assert (look(title="Go").counts.prompts, len(sessions())) == (2, 2)
+
+
+def test_many_running_conversations_cost_few_descriptors_and_each_is_still_claimed():
+    before = psutil.Process().num_fds()
+    runs = [start(number) for number in range(100)]
+    assert psutil.Process().num_fds() - before <= _claims.MOST_LOCKS + 1
+    assert start(99).session.id != "99"
+    for run in runs:
+        run.end()
+    assert psutil.Process().num_fds() - before <= 1
 
 
 def test_a_run_is_a_sub_agent_only_while_its_call_waits():

@@ -1,10 +1,12 @@
 """The adapter under the real Pydantic AI and its OpenAI provider. Orders go through the command line."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
 import threading
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -502,6 +504,19 @@ def test_the_applications_own_handler_is_neither_delayed_nor_overruled(model):
     model.script(Reply(calls=[Call("deploy", {"to": "prod"})]), Reply("Done."))
     assert plain(deploying(HandleDeferredToolCalls(refuse_all), Watch()), "Go") == "Done."
     assert (ends(), look().counts.tool_calls) == ([("denied", "tool.approval_denied")], 1)
+
+
+def test_an_idle_session_keeps_nothing_of_its_run_in_memory(model):
+    class Database:
+        pass
+
+    model.script(Reply("Done."))
+    deps = Database()
+    kept = weakref.ref(deps)
+    awaited(Agent(CHAT, deps_type=Database, capabilities=[Watch()]), "Go", deps=deps)
+    del deps
+    gc.collect()
+    assert (kept(), look().state) == (None, "idle")
 
 
 def test_an_agent_runs_on_when_nothing_can_be_written(model, home, caplog):

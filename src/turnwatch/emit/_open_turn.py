@@ -69,7 +69,7 @@ class OpenTurn(BaseTurn):
                     self._question = Request(ev.RequestOpened(text=question, kind="question"))
                     self._question.over.set_result(None)
                     self._inbox.open_request(self, self._question)
-                self._skip_ordered("skipped")
+                self._let_go("skipped")
                 self._inbox.settle_steers("dropped")
                 if self.cancelled:
                     self.end(outcome="cancelled")
@@ -92,7 +92,7 @@ class OpenTurn(BaseTurn):
                 return
             natural = outcome_of(error, self._fatal)
             outcome = choice("a turn's outcome", outcome or natural, ev.TurnOutcome, natural)
-            self._skip_ordered("cancelled" if outcome == "cancelled" else "skipped")
+            self._let_go("cancelled" if outcome == "cancelled" else "skipped")
             if outcome == "cancelled":
                 self._stopping = True
                 self._inbox.withdraw_requests()
@@ -101,6 +101,9 @@ class OpenTurn(BaseTurn):
                 if outcome == "failed" and error is not None:
                     self._report_fatal(error, code, http_status, provider_code)
                 self._inbox.end_turn(self, outcome)
+
+    def _stop_if_cancelled(self) -> None:
+        """Stopping is the framework's job, even in a `with turn.call(...)`."""
 
     def _running_calls(self) -> list[Call]:
         return [] if self._paused else super()._running_calls()  # which only wait for the application
@@ -126,13 +129,13 @@ class OpenTurn(BaseTurn):
             raise Refused(_PAUSED)
         if self._stopping and action != "cancel":
             raise Refused("the turn is being cancelled")
-        if not {"cancel": self._on_cancel, "steer": self._on_steer}.get(action, True):
+        if not {"cancel": self._on_cancel or self._stopping, "steer": self._on_steer}.get(action, True):
             raise Refused("this turn does not take that action")
 
     def _pass_cancel_on(self) -> None:
         if self._paused:
             self.end(outcome="cancelled")
-        elif self._on_cancel and not self._stopping:
+        elif self._on_cancel:
             with contained("on_cancel"):
                 self._on_cancel()
 
@@ -149,6 +152,8 @@ class OpenTurn(BaseTurn):
         self._ordered = self._inbox.push_compaction(self._on_compact)
         return True
 
-    def _skip_ordered(self, outcome: ev.CompactionOutcome) -> None:
+    def _let_go(self, unanswered: ev.CompactionOutcome) -> None:
+        """The run is over. Its handlers would keep it in memory, with all its messages, until the session ends."""
+        self._on_cancel = self._on_steer = self._on_compact = None
         if self._ordered:
-            self._ordered.end(outcome)
+            self._ordered.end(unanswered)

@@ -4,8 +4,6 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, TypeVar, cast, get_args
 
 from turnwatch.core.call_text import call_text
@@ -18,12 +16,20 @@ log = logging.getLogger("turnwatch.emit")
 T = TypeVar("T")
 
 
-@contextmanager
-def contained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception:
-        log.warning("%s failed", what, exc_info=True)
+class contained:
+    """A block whose `Exception` is logged and goes no further. A class, since every event passes through several."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, Exception):
+            log.warning("%s failed", self._what, exc_info=error)
+            return True
+        return False
 
 
 def new_id() -> str:
