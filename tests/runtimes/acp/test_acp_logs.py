@@ -205,3 +205,13 @@ def test_a_closed_session_has_ended(log):
 def test_a_commands_folder_is_shown_only_if_it_is_told(log, told, folder):
     call = update("tool_call", toolCallId="c0", kind="execute", rawInput={"command": "rm x"} | told)
     assert log(prompt(2), call, permission(0)).root.pending.cwd == folder
+
+
+@pytest.mark.parametrize(
+    ("message", "outcome"), [("The operation was aborted", "cancelled"), ("Overloaded", "failed")]
+)
+def test_an_error_after_a_cancel(log, message, outcome):
+    assert (
+        log(prompt(2), cancel(), line(id=2, error={"code": -32603, "message": message})).root.last_turn
+        == outcome
+    )

@@ -217,3 +217,8 @@ def test_no_other_route_may_cut_the_turn_or_end_other_sessions():
     assert wire.offer.barred == ("compact",)
     wire.editor(prompt(3, session="t"))
     assert wire.offer.barred == ("terminate", "compact")
+
+
+def test_a_damaged_message_is_passed_on_and_noted():
+    routed = Wire().mediator.from_agent(b'{"jsonrpc":\n')
+    assert (routed.to_launcher, [type(event) for event in routed.events]) == (b'{"jsonrpc":\n', [ev.Notice])

@@ -15,7 +15,7 @@ from turnwatch.runtimes.decoding import call_text
 
 MOST_KEPT = 32_000  # characters of one text, while its call or reply is open
 ENDS = ("completed", "failed", "cancelled")
-_STOPPED = re.compile("cancel|abort|interrupt", re.IGNORECASE)
+STOPPED = re.compile("cancel|abort|interrupt", re.IGNORECASE)
 _BY_RULE = re.compile("denied by policy|rule which prevents you")
 
 
@@ -86,7 +86,7 @@ class Call(msgspec.Struct, omit_defaults=True):
         if self.denied and status != "completed":
             return ev.CallEnded(session, 0, self.id, "denied", output, "tool.approval_denied")
         # Some agents report a command that they killed as completed.
-        if status == "cancelled" or (cancelling and (failed or _STOPPED.search(output[-300:]))):
+        if status == "cancelled" or (cancelling and (failed or STOPPED.search(output[-300:]))):
             return ev.CallEnded(session, 0, self.id, "cancelled", output)
         if status == "failed" and self.exit_code is None and _BY_RULE.search(output[:300]):
             return ev.CallEnded(session, 0, self.id, "denied", output)

@@ -12,7 +12,7 @@ from turnwatch.core.limits import MOST_OPEN, REMEMBERED
 from turnwatch.core.previews import LONGEST_SECRET, MESSAGE, preview
 from turnwatch.runtimes.acp import errors, requests
 from turnwatch.runtimes.acp.agents import Dialect, dialect_of
-from turnwatch.runtimes.acp.calls import ENDS, MOST_KEPT, Call, printed_in
+from turnwatch.runtimes.acp.calls import ENDS, MOST_KEPT, STOPPED, Call, printed_in
 from turnwatch.runtimes.acp.requests import Request
 from turnwatch.runtimes.acp.wire import PERMISSION, WITHDRAWN, Json, count_at, object_at, text_at
 from turnwatch.runtimes.decoding import cap
@@ -138,7 +138,8 @@ class Conversation(msgspec.Struct, omit_defaults=True):
         if turn is None:
             return
         reason, error = text_at(ending, "stopReason"), object_at(ending, "error")
-        cancelled = reason == "cancelled" or count_at(error, "code") == WITHDRAWN
+        aborted = turn.cancelling and bool(STOPPED.search(text_at(error, "message")))  # told as an error
+        cancelled = reason == "cancelled" or count_at(error, "code") == WITHDRAWN or aborted
         failure = None if cancelled else self._failure(turn, reason, error)
         if failure and turn.fault:
             self.reply = self.reply.removesuffix(turn.fault)

@@ -16,7 +16,7 @@ from turnwatch.runtimes.api import Mediator, Refused, Routed
 from turnwatch.runtimes.decoding import cap
 
 _HOLDS_PROMPTS = "A prompt sent from the editor meanwhile waits until this is over."
-_DIALOG = "An editor that cannot withdraw its own dialog leaves it open, and ignores what is chosen there."
+_DIALOG = "An editor that cannot withdraw its own dialog leaves it open. What is chosen there is dropped."
 _DISMISSED = {"outcome": {"outcome": "cancelled"}}
 
 
@@ -38,13 +38,13 @@ class AcpMediator(Mediator):
         self._routed = Routed()
 
     def from_launcher(self, line: bytes) -> Routed:
-        messages = messages_in(line)
+        messages = self._read(line)
         if len(messages) != 1 or line.lstrip().startswith(b"[") or not self._intercept(messages[0], line):
             self._to_agent(line, messages)
         return self._finish()
 
     def from_agent(self, line: bytes) -> Routed:
-        messages = messages_in(line)
+        messages = self._read(line)
         is_own = len(messages) == 1 and "method" not in messages[0] and self._is_own(id_of(messages[0]))
         if not is_own:
             self._routed.to_launcher += line
@@ -78,6 +78,19 @@ class AcpMediator(Mediator):
         return self._finish()
 
     # Passing on
+
+    def _read(self, line: bytes) -> list[Json]:
+        """Plain text, such as a banner, is no damage."""
+        messages = messages_in(line)
+        if (
+            not messages
+            and line.startswith(b"{")
+            and (latest := next(reversed(self._connection.sessions), ""))
+        ):
+            self._routed.events.append(
+                ev.Notice(latest, text="A message on its connection could not be read")
+            )
+        return messages
 
     def _to_agent(self, line: bytes, messages: list[Json]) -> None:
         self._routed.to_agent += line
