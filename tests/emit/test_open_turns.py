@@ -64,6 +64,27 @@ def test_a_cancel_is_confirmed_only_once_a_sub_agents_tool_has_stopped(session):
         assert look(title="lead").last_turn == look(title="helper").last_turn == "cancelled"
 
 
+def test_every_sub_agent_knows_of_a_cancel_before_any_handler_runs(session):
+    turn, known = session.start_turn("Go"), []
+    with emit.Session("helper", parent=turn.start_call("c1", "delegate")) as helper:
+        inner = helper.start_turn("Help")
+        for each in (turn, inner):
+            each.offer(on_cancel=lambda: known.append((turn.cancelled, inner.cancelled)))
+        act("cancel", look(title="lead"))
+    assert known == [(True, True)] * 2
+
+
+def test_a_paused_sub_agent_expires_only_after_its_parents_turn(session, quick_expiry):
+    turn = session.start_turn("Go")
+    helper = emit.Session("helper", parent=turn.start_call("c1", "delegate"), expires_after=0.01)
+    helper.start_turn("Help").pause("Which city?")
+    other = emit.Session("other", expires_after=0.05)
+    wait_for(lambda: other.ended)
+    assert look(title="helper").state == "waiting"
+    turn.end()
+    look(lambda seen: seen.state == "ended", title="helper")
+
+
 def test_a_run_that_finishes_in_spite_of_a_cancel_is_completed(session):
     turn = session.start_turn("Go")
     turn.offer(on_cancel=ignore)

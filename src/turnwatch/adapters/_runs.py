@@ -156,7 +156,7 @@ def start_run(
     name: str = "",
     model: str = "",
     resumes: bool = False,
-    parent: emit.Call | None = None,
+    parent: emit.Call | emit.Session | None = None,
 ) -> Run:
     """A run with no `conversation`, or with one that is running already, gets a session of its own."""
     parent, id, title = parent or _waiting_call(), given_id(conversation), options.title or name
@@ -190,7 +190,12 @@ def _waiting_call() -> emit.Call | None:
 
 
 def _session(
-    framework: Framework, options: Options, id: str | None, title: str, model: str, parent: emit.Call | None
+    framework: Framework,
+    options: Options,
+    id: str | None,
+    title: str,
+    model: str,
+    parent: emit.Call | emit.Session | None,
 ) -> emit.Session:
     expires_after = options.expires_after
     if parent:

@@ -185,14 +185,21 @@ class Inbox:
 
     def cancel(self, turn: BaseTurn) -> None:
         with self.lock:
-            if turn is self.turn and not turn.cancelled:
-                turn._cancel.set()
-                turn._pass_cancel_on()  # before anything that waits wakes up, and runs on
-                self.withdraw_requests()
-                for handler in turn._cancel_handlers:
-                    self.dispatch(handler, on_thread=isinstance(turn, Turn))  # which may be blocking the loop
-                for child in turn._children:
-                    child._inbox.cancel(child)
+            # All are marked first, or a sub-agent could take its parent's cancel for the application's own.
+            for each in list(self._mark_cancelled(turn)):
+                each._pass_cancel_on()  # before anything that waits wakes up, and runs on
+                each._inbox.withdraw_requests()
+                for handler in each._cancel_handlers:
+                    each._inbox.dispatch(
+                        handler, on_thread=isinstance(each, Turn)
+                    )  # which may block the loop
+
+    def _mark_cancelled(self, turn: BaseTurn) -> Iterator[BaseTurn]:
+        if turn is self.turn and not turn.cancelled:
+            turn._cancel.set()
+            yield turn
+            for child in turn._children:
+                yield from child._inbox._mark_cancelled(child)
 
     def _steer(self, text: str) -> None:
         if not text.strip():

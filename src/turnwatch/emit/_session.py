@@ -218,6 +218,9 @@ class Session:
             since, after = self._inbox.idle_since, self._expires_after
             if since is None or after is None or self._inbox.compactions:
                 return
+            parent = self._inbox.parent_turn
+            if self._inbox.turn and parent and parent is parent._inbox.turn:
+                return  # a paused sub-agent waits for as long as its parent does
             if time.monotonic() - since >= after:
                 self._disappear()
 
