@@ -1,8 +1,10 @@
 """turnwatch against a host on Agent Factory's platform, with a real Postgres."""
 
 import json
+import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ from tests.support.hosts import errors_in, shown, watching
 from tests.support.waiting import wait_for
 from turnwatch.core.actions import order_for
 from turnwatch.monitor.actions import act
-from turnwatch.paths import spool_folder
+from turnwatch.paths import spool_folder, state_folder
 from turnwatch.protocol.control import send_message
 from turnwatch.protocol.messages import Message, Refused
 
@@ -138,12 +140,19 @@ def test_restarts_and_outages_lose_nothing_and_the_export_agrees(postgres, home)
     # No monitor runs, and the bridge of this worker has no database.
     elsewhere = {"TURNWATCH_STATE_DIR": str(home / "elsewhere")}
     with PlatformHost(postgres, home, env=elsewhere, bridge_url=postgres.url("worker", "lost")) as worker:
-        unseen = worker.new()
+        ancient, unseen = worker.new(), worker.new()
         worker.complains('database "lost" does not exist')
         wait_until_stored(postgres, worker.say("auth"), "failed")
         wait_until_stored(postgres, worker.say("tools"), "completed")
     with PlatformHost(postgres, home, bridge_url=postgres.url("tenant")) as worker:
         worker.complains("give the URL of the worker role")
+    # As if the bridge had been away for five days.
+    [bookmark] = (state_folder() / "bookmarks").iterdir()
+    bookmark.write_text(f"{time.time() - 5 * 86400:20.0f}\n")
+    for each, days in ((unseen, 3), (ancient, 10)):
+        postgres.sql(
+            f"UPDATE agent.sessions SET updated_at = now() - '{days} days'::interval WHERE id = '{each}'"
+        )
 
     with PlatformHost(postgres, home) as host, watching() as monitor:
         host.tenant, host.id = "acme", session
@@ -183,15 +192,18 @@ def test_restarts_and_outages_lose_nothing_and_the_export_agrees(postgres, home)
         )
 
     sessions, errors = told()
-    assert (sessions, errors) == told(home / "export.jsonl", env=apart)
+    exported, exported_errors = told(home / "export.jsonl", env=apart)
+    assert exported.pop(ancient) and (sessions, errors) == (exported, exported_errors)
     assert (sessions[session], len(errors)) == ([2, 4, 2, 0, 0, 0, "completed"], 5)
 
 
 def test_a_thousand_idle_sessions_cost_one_query_a_look(postgres, home):
     with PlatformHost(postgres, home) as host:
         first = host.new()
+        host.session(state="idle")
         postgres.sql(COPY_999_TIMES)
-        wait_for(lambda: sum(path.stat().st_size > 0 for path in spool_folder().glob("*")) == 1000)
+        wait_for(lambda: len(os.listdir(spool_folder())) == 1000, timeout=300)
+        wait_for(lambda: all(path.stat().st_size for path in spool_folder().iterdir()))
         reads, looks = postgres.logged("FROM agent.session"), postgres.logged(LOOK)
         wait_for(lambda: postgres.logged(LOOK) >= looks + 5)
         assert postgres.logged("FROM agent.session") == reads >= 1000

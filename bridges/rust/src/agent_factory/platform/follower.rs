@@ -10,6 +10,7 @@ use af_context::{ContextError, RequestContext, SessionId};
 use serde_json::{Value, json};
 
 use super::actions;
+use super::backlog::Backlog;
 use super::bookmark::Bookmark;
 use super::changes::{Changes, Head};
 use super::host::{Host, Owner, Reachable};
@@ -55,7 +56,7 @@ pub fn run(host: &Host, changes: Changes, state: &Path, stopped: &Receiver<()>) 
         spool: state.join("spool"),
         header: header(socket.as_ref().ok()),
         copied: HashMap::new(),
-        behind: Vec::new(),
+        behind: Backlog::default(),
         contexts: HashMap::new(),
         looked: None,
         swept: None,
@@ -104,9 +105,6 @@ struct Copied {
     updated: String,
 }
 
-/// A session with events to copy, and the time from which to try.
-type Behind = (Head, Instant);
-
 struct Follower<'a> {
     host: &'a Host,
     changes: Changes,
@@ -115,7 +113,7 @@ struct Follower<'a> {
     spool: PathBuf,
     header: Value,
     copied: HashMap<SessionId, Copied>,
-    behind: Vec<Behind>,
+    behind: Backlog,
     /// None for an owner whom the host rejects.
     contexts: HashMap<Owner, Option<RequestContext>>,
     /// The database's time at the last look.
@@ -145,31 +143,24 @@ impl Follower<'_> {
         });
         let since = if sweeps { (last - RECENT).min(self.bookmark.time.unwrap_or(last)) } else { last };
         let (now, heads) = self.changes.since(self.host, since - OVERLAP, sweeps)?;
-        let listed: HashSet<_> = heads.iter().map(|head| head.session.clone()).collect();
         if sweeps {
-            self.sweep(&listed, since);
+            self.sweep(&heads.iter().map(|head| &head.session).collect(), since);
         }
         self.looked = Some(now);
-        let not_before: HashMap<_, _> =
-            self.behind.iter().map(|(head, time)| (head.session.clone(), *time)).collect();
-        let mut behind: Vec<_> = heads
-            .into_iter()
-            .filter(|head| self.copied.get(&head.session).is_none_or(|copied| copied.seq < head.seq))
-            .map(|head| {
-                let time = not_before.get(&head.session).copied().unwrap_or_else(Instant::now);
-                (head, time)
-            })
-            .collect();
-        behind.extend(self.behind.drain(..).filter(|(head, _)| !listed.contains(&head.session)));
-        self.behind = behind;
+        for head in heads {
+            if self.copied.get(&head.session).is_none_or(|copied| copied.seq < head.seq) {
+                let quiet = sweeps && !head.active;
+                self.behind.add(head, quiet);
+            }
+        }
         Ok(())
     }
 
     /// `listed` are the sessions that are active, or have changed since `since`.
-    fn sweep(&mut self, listed: &HashSet<SessionId>, since: f64) {
+    fn sweep(&mut self, listed: &HashSet<&SessionId>, since: f64) {
         self.swept = Some(Instant::now());
         self.contexts.clear();
-        let old: Vec<_> = self.copied.keys().filter(|session| !listed.contains(*session)).cloned().collect();
+        let old: Vec<_> = self.copied.keys().filter(|session| !listed.contains(session)).cloned().collect();
         old.iter().for_each(|session| self.leave(session));
         let complete_to = self.looked.filter(|_| self.behind.is_empty()).unwrap_or(since);
         if let Err(error) = self.bookmark.move_to(complete_to) {
@@ -177,26 +168,23 @@ impl Follower<'_> {
         }
     }
 
-    /// Copies a page of each session that is behind, the latest first. Returns whether that left nothing to do.
+    /// Copies a page of each session that is behind, until `time` is up. Returns whether that left nothing to do.
     fn copy_for(&mut self, time: Duration) -> bool {
         let (began, mut done) = (Instant::now(), true);
-        for (head, not_before) in std::mem::take(&mut self.behind) {
-            if not_before > began || began.elapsed() > time {
-                done &= not_before > began;
-                self.behind.push((head, not_before));
-                continue;
-            }
-            match self.copy(&head) {
-                Ok(true) => {}
-                Ok(false) => {
-                    done = false;
-                    self.behind.push((head, not_before));
-                }
-                Err(error) => {
-                    self.complaints.tell(format!("cannot follow session {}: {error}", head.session));
-                    self.behind.push((head, Instant::now() + AFTER_TROUBLE));
+        for mut behind in self.behind.take_due() {
+            if began.elapsed() < time {
+                match self.copy(&behind.head) {
+                    Ok(true) => continue,
+                    Ok(false) => behind.due = Instant::now(),
+                    Err(error) => {
+                        self.complaints
+                            .tell(format!("cannot follow session {}: {error}", behind.head.session));
+                        behind.due = Instant::now() + AFTER_TROUBLE;
+                    }
                 }
             }
+            done &= behind.due > Instant::now();
+            self.behind.put(behind);
         }
         done
     }

@@ -2,6 +2,7 @@
 //! follows what they store.
 
 mod actions;
+mod backlog;
 mod bookmark;
 mod changes;
 mod follower;
