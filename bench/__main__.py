@@ -1,4 +1,7 @@
-"""`python -m bench [NAME...]` prints the table. BENCH_DIR keeps the corpora between runs."""
+"""`python -m bench [NAME...]` prints the table.
+
+BENCH_DIR keeps the corpora between runs. BENCH_TRANSCRIPTS is a folder of real transcripts, like ~/.claude/projects.
+"""
 
 import os
 import platform
@@ -25,6 +28,8 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         indexing.small,
+        indexing.typical,
+        indexing.real,
         indexing.peers,
         indexing.large,
         scaling.scaling,

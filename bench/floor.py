@@ -1,6 +1,6 @@
 """The floor for indexing: decode the fields a monitor needs with msgspec, on one core, and store nothing.
 
-floor.py HOME_DIR    (as written by make_corpus.py)
+floor.py HOME_DIR
 """
 
 import sys
@@ -38,10 +38,14 @@ class Line(msgspec.Struct, gc=False):
 
 decode = msgspec.json.Decoder(Line).decode
 seen: Counter[str] = Counter()
-for path in Path(sys.argv[1]).glob(".claude/projects/*/*.jsonl"):
+for path in Path(sys.argv[1]).glob(".claude/projects/*/**/*.jsonl"):
     with path.open("rb", buffering=1 << 20) as lines:
         for raw in lines:
-            message = decode(raw).message
+            try:
+                message = decode(raw).message
+            except msgspec.DecodeError:
+                seen["damaged"] += 1
+                continue
             if message and not isinstance(message.content, str):
                 for block in message.content:
                     seen[block.type] += 1

@@ -1,6 +1,7 @@
 """Indexing a large history, beside the floor and beside other tools."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,11 @@ from pathlib import Path
 
 from bench.make_corpus import Corpus
 from bench.measuring import TURNWATCH, middle, row, run
+from bench.real_counts import true_counts
+from bench.typical_corpus import Rollouts, Transcripts
 
 FLOOR = [sys.executable, str(Path(__file__).with_name("floor.py"))]
+CODEX_FLOOR = [sys.executable, str(Path(__file__).with_name("floor_codex.py"))]
 INDEX = [*TURNWATCH, "sessions", "--all", "--json"]
 # Some tools phone home whatever they are told, and one leaves a daemon.
 OFFLINE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -32,9 +36,36 @@ def corpus(scratch, name):
     return home
 
 
+def typical_corpus(scratch, kind):
+    """A HOME with 200 MB of one agent's files."""
+    home = scratch / f"typical-{kind.__name__.lower()}"
+    if not (home / "truth.json").exists():
+        shutil.rmtree(home, ignore_errors=True)
+        made = kind(seed=1)
+        while made.truth["bytes"] < 200e6:
+            made.write_file(home)
+        (home / "truth.json").write_text(json.dumps(made.truth))
+    return home
+
+
+def real_corpus(scratch):
+    """A HOME that links to the transcripts in BENCH_TRANSCRIPTS, if that is set. They are only read."""
+    if not os.environ.get("BENCH_TRANSCRIPTS"):
+        return None
+    folder, home = Path(os.environ["BENCH_TRANSCRIPTS"]).resolve(), scratch / "real"
+    truth = true_counts(folder)
+    if not truth["bytes"]:
+        raise SystemExit(f"BENCH_TRANSCRIPTS: no transcript is in {folder}")
+    shutil.rmtree(home, ignore_errors=True)  # it does not follow the link
+    (home / ".claude").mkdir(parents=True)
+    (home / ".claude" / "projects").symlink_to(folder)
+    (home / "truth.json").write_text(json.dumps(truth))
+    return home
+
+
 def forget(home):
     for entry in home.glob(".*"):
-        if entry.name != ".claude":
+        if entry.name not in (".claude", ".codex"):
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
 
@@ -44,23 +75,24 @@ def check_counts(home):
         for session in map(json.loads, output):
             found.update(sessions=1, turns=session["prompts"], compactions=session["compactions_ok"])
             found.update(tool_calls=session["tool_calls"], tool_failures=session["tool_failures"])
+            found.update(output_tokens=session["output_tokens"] or 0)
     run([*TURNWATCH, "errors", "--json", "--group", "-q", "fatal"], home)
     found["failed_turns"] = sum(
         json.loads(group)["count"] for group in (home / "output").read_text().splitlines()
     )
     truth = json.loads((home / "truth.json").read_text())
-    if any(found[key] != truth[key] for key in found):
+    if any(found[key] != truth[key] for key in truth.keys() - {"bytes", "lines"}):
         raise SystemExit(f"wrong counts: {dict(found)}, not {truth}")
     return truth
 
 
-def cold_and_warm(home, rounds):
+def cold_and_warm(home, rounds, floor=FLOOR):
     """Interleaved, so that a change in the machine's speed hits all three alike."""
     floors, colds, warms = [], [], []
-    run([*FLOOR, home], home)  # into the page cache
+    run([*floor, home], home)  # into the page cache
     for _ in range(rounds):
         forget(home)
-        floors.append(run([*FLOOR, home], home))
+        floors.append(run([*floor, home], home))
         colds.append(run(INDEX, home))
         check_counts(home)
         warms.append(run(INDEX, home))
@@ -82,6 +114,28 @@ def small(scratch):
         "0.7 ×",
         warm_ratio <= 0.7,
     )
+
+
+def beside_floor(floor, cold):
+    ratio = cold.seconds / floor.seconds
+    return f"{ratio:.2f} × floor ({cold.seconds:.2f} s to {floor.seconds:.2f} s), {cold.mebibytes:.0f} MiB"
+
+
+def typical(scratch):
+    for agent, kind, its_floor in (("Claude Code", Transcripts, FLOOR), ("Codex", Rollouts, CODEX_FLOOR)):
+        floor, cold, _ = cold_and_warm(typical_corpus(scratch, kind), 5, its_floor)
+        row(f"Cold, 200 MB in the proportions of real {agent} files", beside_floor(floor, cold))
+
+
+def real(scratch):
+    if not (home := real_corpus(scratch)):
+        row("Cold, real transcripts", "not run: set BENCH_TRANSCRIPTS to a folder of them")
+        return
+    floor, cold, warm = cold_and_warm(home, 5)
+    size = json.loads((home / "truth.json").read_text())["bytes"]
+    met = cold.seconds <= 2 * floor.seconds and cold.mebibytes <= 80
+    row(f"Cold, {size / 1e6:.0f} MB of real transcripts", beside_floor(floor, cold), "2 ×, 80 MiB", met)
+    row("The same, nothing new", f"{warm.seconds / floor.seconds:.2f} × floor ({warm.seconds:.2f} s)")
 
 
 def large(scratch):
@@ -111,7 +165,8 @@ def large(scratch):
 
 
 def peers(scratch):
-    home = corpus(scratch, "200MB")
+    home = real_corpus(scratch) or corpus(scratch, "200MB")
+    size = json.loads((home / "truth.json").read_text())["bytes"]
     commands = {
         "ccusage": ["claude", "session", "--json", "--offline"],
         "lnav": ["-n", "-c", ";SELECT count(*) FROM all_logs", *map(str, home.glob(".claude/projects/*"))],
@@ -128,13 +183,14 @@ def peers(scratch):
             )
             continue
         floors, runs = [], []
+        run([*FLOOR, home], home)  # into the page cache
         for _ in range(3):
             forget(home)
             floors.append(run([*FLOOR, home], home))
             runs.append(run([*OFFLINE, name, *arguments], home, AGENTSVIEW_NO_DAEMON="1"))
         peer = middle(runs)
         row(
-            f"{name}, cold, 200 MB",
+            f"{name}, cold, {size / 1e6:.0f} MB",
             f"{peer.seconds / middle(floors).seconds:.1f} × floor, {peer.mebibytes:.0f} MiB",
         )
     forget(home)
