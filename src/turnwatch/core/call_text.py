@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 _SUMMARY_KEYS = ("command", "cmd", "file_path", "filePath", "path", "pattern", "query", "url", "description")
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
 def call_text(arguments: Any) -> tuple[str, str]:
@@ -16,7 +17,7 @@ def call_text(arguments: Any) -> tuple[str, str]:
             return arguments, arguments  # free-form input, such as a patch
     if arguments is None:
         return "", ""
-    text = msgspec.json.encode(arguments, order="deterministic").decode()
+    text = _encode_sorted(arguments).decode()
     if isinstance(arguments, dict):
         for key in _SUMMARY_KEYS:
             if isinstance(value := arguments.get(key), str):

@@ -116,14 +116,8 @@ def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> 
             page = run.entries[start : start + LONGEST_RUN]
             runs.append((run.turn, run.first + start, page[0].event.time, _encode(page)))
     # Secrets are rare, and one search costs far less than one for each row.
-    quoted = b"\n".join(
-        (
-            state,
-            rare_events,
-            _encode((rows.turns, rows.compactions)),
-            "\n".join(rows.common_texts).encode(errors="replace"),
-        )
-    )
+    texts = "\n".join(rows.common_texts).encode(errors="replace")
+    quoted = b"\n".join([state, rare_events, texts, *[blob for _, blob in turns + compactions]])
     if mask_bytes(quoted) is not quoted:
         state = mask_bytes(state)
         turns = [(number, mask_bytes(blob)) for number, blob in turns]

@@ -348,7 +348,7 @@ class SessionTable:
         snooze = self._acknowledgements.get((finding.source or session.key, finding.kind))
         return replace(finding, snoozed=bool(snooze and snooze.since == finding.since and now < snooze.until))
 
-    def all_sessions(self, clock: Clock, page: int = 50) -> Iterator[Session]:
+    def all_sessions(self, clock: Clock, page: int = stored.PAGE) -> Iterator[Session]:
         """Those in the table, then every older one, a page at a time so that memory stays flat."""
         yield from self.sessions(clock)
         older = [key for key in stored.keys_since(self._history, self._scope, -1) if key not in self._merged]

@@ -53,6 +53,17 @@ class CallBegun(msgspec.Struct, gc=False):
     toolUseId: str = ""
 
 
+class Bookkeeping(msgspec.Struct, gc=False):
+    """A title or the cost so far. These have no time, and are written again and again."""
+
+    type: str = ""
+    sessionId: str | None = None
+    aiTitle: str | None = None
+    customTitle: str | None = None
+    totalCostUSD: float | None = None
+    startTime: float | None = None
+
+
 class CommonLine(msgspec.Struct, gc=False):
     """Enough for the nine lines in ten that are a reply, a result or a note. Every field slows every line.
 
@@ -74,7 +85,7 @@ class CommonLine(msgspec.Struct, gc=False):
 
 
 class Line(msgspec.Struct, gc=False):
-    """Any kind of record."""
+    """Any kind of record but bookkeeping."""
 
     parentUuid: str | None = None
     isSidechain: bool | None = None
@@ -115,11 +126,7 @@ class Line(msgspec.Struct, gc=False):
     commandOutcome: CommandOutcome | None = None
     operation: str | None = None
     reason: str | None = None
-    aiTitle: str | None = None
-    customTitle: str | None = None
     pluginRow: PluginRow | None = None
-    totalCostUSD: float | None = None
-    startTime: float | None = None
     forkedFrom: Any = None
     requestSessionId: str | None = None
 

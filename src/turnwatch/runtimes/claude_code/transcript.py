@@ -29,6 +29,7 @@ from turnwatch.runtimes.claude_code.records import (
     TRANSCRIPT_READ,
     TRANSCRIPT_SKIPPED,
     ApiError,
+    Bookkeeping,
     CallBegun,
     CommonLine,
     Compaction,
@@ -49,6 +50,7 @@ class _SubAgent(msgspec.Struct):
 
 
 _decode_common = msgspec.json.Decoder(CommonLine, strict=False).decode
+_decode_bookkeeping = msgspec.json.Decoder(Bookkeeping, strict=False).decode
 _decode_begun = msgspec.json.Decoder(CallBegun).decode
 _decode_line = line_decoder(Line, TRANSCRIPT_READ, TRANSCRIPT_SKIPPED)
 
@@ -83,6 +85,8 @@ class TranscriptDecoder(Decoder, gc=False):
                 if line.type == "call-started" and stamp and line.sessionId in self.conversations:
                     return (ev.Progress(line.sessionId, stamp.timestamp(), _decode_begun(record).toolUseId),)
                 return ()
+            if line.type in _UNTIMED:
+                return self._bookkeeping(_decode_bookkeeping(record))
             return self._decode_any(record)
         conversation = self.conversations.get(line.agentId if line.isSidechain else line.sessionId)
         time = stamp.timestamp()
@@ -105,14 +109,12 @@ class TranscriptDecoder(Decoder, gc=False):
                 block.type == "tool_result"
                 and not block.is_error
                 and block.tool_use_id not in conversation.questions
-                and block.tool_use_id not in conversation.tasks.changes
             ):
                 self.time, copies.previous = time, line.uuid
                 output = short_output_of(block.content)
                 running = is_still_running(output)
-                return (
-                    ev.CallEnded(conversation.id, time, block.tool_use_id, "ok", output, "", "", running),
-                )
+                ended = ev.CallEnded(conversation.id, time, block.tool_use_id, "ok", output, "", "", running)
+                return (ended, *conversation.plan_progress(ended)) if conversation.tasks.changes else (ended,)
         return self._decode_any(record)
 
     def _decode_any(self, record: bytes) -> Sequence[ev.Event]:
@@ -121,7 +123,7 @@ class TranscriptDecoder(Decoder, gc=False):
             return line
         kind = line.type
         if kind in _UNTIMED:
-            return self._bookkeeping(line)
+            return self._bookkeeping(_decode_bookkeeping(record))
         if kind == "attachment" and (line.attachment is None or line.attachment.type != "queued_command"):
             return ()
         if line.subtype == "informational" and not (
@@ -253,7 +255,7 @@ class TranscriptDecoder(Decoder, gc=False):
         except (OSError, ValueError, msgspec.DecodeError, RecursionError):
             return _SubAgent()  # it is rewritten in place, and the session is whole without it
 
-    def _bookkeeping(self, line: Line) -> Sequence[ev.Event]:
+    def _bookkeeping(self, line: Bookkeeping) -> Sequence[ev.Event]:
         self.copies.prefaced = True
         session = line.sessionId or ""
         if line.type == "cost-state":
