@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
@@ -23,38 +23,16 @@ from turnwatch.runtimes.api import (
 )
 from turnwatch.runtimes.opencode.places import database_paths
 from turnwatch.runtimes.opencode.processes import Instances
-from turnwatch.runtimes.opencode.records import ERROR_CODES
-from turnwatch.runtimes.opencode.server import Server, is_opencode
-from turnwatch.runtimes.opencode.v2.records import ERROR_CODES as ERROR_CODES_2
 from turnwatch.runtimes.opencode.v2.service import registry_folder
 
-_NAMES = {
-    **ERROR_CODES,
-    **ERROR_CODES_2,
-    "APIError 401": "llm.auth",
-    "APIError 429": "llm.rate_limit",
-    "provider.rate-limit": "llm.rate_limit",
-    "APIError 5xx": "llm.provider",
-    "provider.internal": "llm.provider",
-    "APIError 400": "llm.invalid_request",
-    "Model not found": "llm.invalid_request",
-    "provider.invalid-request": "llm.invalid_request",
-    "The user has specified a rule": "tool.denied",
-    "Permission denied": "tool.denied",
-    "The user rejected permission": "tool.approval_denied",
-    "The user declined": "tool.approval_denied",
-    "the tool `invalid`": "tool.not_found",
-    "No tool named": "tool.not_found",
-    "UnknownError": "unknown",
-}
-_SPELLINGS = {code: tuple(name for name in _NAMES if _NAMES[name] == code) for code in _NAMES.values()}
+if TYPE_CHECKING:
+    from turnwatch.runtimes.opencode.server import Server
 
 
 class OpenCode(Runtime):
     """The OpenCode runtime, for 1.x and 2. Only the monitor's loop calls it."""
 
     name = "opencode"
-    spellings = _SPELLINGS
     tested_version = "2.2.5"
 
     def __init__(self) -> None:
@@ -76,6 +54,12 @@ class OpenCode(Runtime):
 
         return ((DATABASE, OpenCodeRows()),)
 
+    @cached_property
+    def spellings(self) -> Mapping[str, Sequence[str]]:  # type: ignore[override]
+        from turnwatch.runtimes.opencode.spellings import SPELLINGS
+
+        return SPELLINGS
+
     def discover(self) -> Iterable[Source]:
         for path in database_paths():
             yield Database(path, *self.databases[0])
@@ -87,8 +71,11 @@ class OpenCode(Runtime):
                 yield Stream(server.name, EVENTS, partial(follow_process, instance, server))
 
     def open_url(self, url: str) -> Iterable[Source]:
+        from dataclasses import replace
+
         from turnwatch.runtimes.opencode.bus import EVENTS
         from turnwatch.runtimes.opencode.follow import follow_url
+        from turnwatch.runtimes.opencode.server import Server, is_opencode
 
         server = Server.at(url)
         if server is None or not is_opencode(server):

@@ -3,14 +3,16 @@
 import functools
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from turnwatch.channels import system
 from turnwatch.channels.processes import ProcessId
 from turnwatch.runtimes.instances import AgentProcess, scan
 from turnwatch.runtimes.opencode.listening import listening_at
-from turnwatch.runtimes.opencode.server import Server, login_from
 from turnwatch.runtimes.opencode.v2.service import service_login
+
+if TYPE_CHECKING:
+    from turnwatch.runtimes.opencode.server import Server
 
 _NAMES = ("opencode", "opencode.exe", "opencode2", ".opencode", "opencode-cli", ".opencode-wrapp")
 _SERVING = {"serve", "web", "acp"}
@@ -25,7 +27,7 @@ class Instance(NamedTuple):
     started: float
     cwd: str  # empty if it is hidden
     serves_all: bool  # it runs sessions of any folder, and has no terminal of its own
-    server: Server | None = None
+    server: "Server | None" = None
     program: tuple[int, int] | None = None  # the device and inode of its executable
 
     def could_run(self, folder: str) -> bool:
@@ -62,6 +64,8 @@ class Instances:
         may_listen = serves_all or ("run" not in words and any(word.startswith(_LISTENING) for word in words))
         server = None
         if may_listen and process.verified and (url := listening_at(identity)):
+            from turnwatch.runtimes.opencode.server import Server, login_from
+
             name = f"opencode {url} (pid {identity.pid})"
             if "--service" in words:
                 server = Server(url, name, service_login(identity.pid, environment), identity, "service")
