@@ -2,6 +2,8 @@
 
 import os
 import sqlite3
+import time
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -11,6 +13,9 @@ import msgspec
 from turnwatch.channels.records import Batch
 
 SQLITE_MAGIC = b"SQLite format 3\0"
+# A commit is written to the log, and only later, with no change to any file's time, shown to readers.
+# So a database is read again this many seconds after its log last changed.
+READ_AGAIN_AFTER = (0.1, 0.5, 2.0, 10.0)
 
 
 class Replaced(Exception):
@@ -47,7 +52,10 @@ class DatabaseReader(msgspec.Struct, frozen=True):
         return found
 
     def signature(self) -> str:
-        return ":".join(f"{found.st_size}:{found.st_mtime_ns}:{found.st_ino}" for found in self._files())
+        files = self._files()
+        facts = [f"{found.st_size}:{found.st_mtime_ns}:{found.st_ino}" for found in files]
+        ages = [str(bisect(READ_AGAIN_AFTER, time.time() - log.st_mtime)) for log in files[1:]]
+        return ":".join([*facts, *ages])
 
     def read(self, position: str) -> Iterator[Batch]:
         files = self._files()

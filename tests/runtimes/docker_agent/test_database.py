@@ -5,9 +5,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import time_machine
 
 from tests.runtimes.docker_agent.recorded import database
 from tests.support.reading import read
+from turnwatch.channels.database import DatabaseReader
 
 LATER = "2030-01-01T00:00:00Z"
 
@@ -123,3 +125,14 @@ def test_our_own_data_folder_is_read_beside_the_usual_one(path, home, monkeypatc
     database("steer", home / "data" / "session.db")
     monkeypatch.setenv("DOCKER_AGENT_DATA_DIR", str(home / "data"))
     assert len(read().sessions) == 2
+
+
+def test_a_database_is_read_again_once_its_log_has_settled(path):
+    """A commit shows to readers a moment after the last change to any file."""
+    log = path.with_name(f"{path.name}-wal")
+    log.touch()
+    reader, signatures = DatabaseReader(str(path), None, None), []
+    for age in (0, 1, 60, 3600):
+        with time_machine.travel(log.stat().st_mtime + age, tick=False):
+            signatures.append(reader.signature())
+    assert (len(set(signatures)), signatures[2]) == (3, signatures[3])
