@@ -30,17 +30,12 @@ def main(state: str) -> None:
         relay_request(event, state, notes)
 
 
-def _make_package_importable() -> None:
-    """Without running this package's `__init__.py`, which needs more than the standard library."""
-    folder = os.path.dirname(os.path.abspath(__file__))
-    sys.path.append(os.path.abspath(f"{folder}/../../.."))
-    package = type(sys)("turnwatch.runtimes.claude_code")
-    package.__path__ = [folder]
-    sys.modules[package.__name__] = package
-
-
 if __name__ == "__main__":
-    _make_package_importable()
+    _folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path.append(os.path.abspath(f"{_folder}/../../.."))
+    from turnwatch.runtimes.hook_files import skip_init
+
+    skip_init("turnwatch.runtimes.claude_code", _folder)
     if sys.argv[2:3] == ["--mod"]:
         from turnwatch.runtimes.claude_code.addon.mod_bridge import serve
 

@@ -16,9 +16,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from turnwatch.runtimes import hook_sockets
 from turnwatch.runtimes.claude_code.addon import sockets
-from turnwatch.runtimes.claude_code.addon.masking import masked
 from turnwatch.runtimes.claude_code.addon.notes import Notes
+from turnwatch.runtimes.hook_masking import masked
 
 REPLY_WITHIN = 5.0
 
@@ -31,7 +32,7 @@ def serve(state: str, actions: Sequence[str]) -> None:
     path = sockets.mod_socket(state, os.getppid())
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)  # left by a kill, or by the mod before it was reloaded
-    listener, replies = sockets.listen(path), Replies()
+    listener, replies = hook_sockets.listen(path), Replies()
     own = os.stat(path)
     try:
         with open(sockets.actions_file(path), "w", encoding="utf-8") as file:
@@ -59,9 +60,9 @@ def _pass_orders(listener: socket.socket, replies: Replies) -> None:
         link, _ = listener.accept()
         with link:
             try:
-                print(json.dumps({**sockets.read_order(link), "id": number}), flush=True)
+                print(json.dumps({**hook_sockets.read_order(link), "id": number}), flush=True)
                 while (reply := replies.get(timeout=REPLY_WITHIN))["reply"] != number:
                     continue
-                sockets.reply(link, reply["refusal"])
+                hook_sockets.reply(link, reply["refusal"])
             except (OSError, ValueError, queue.Empty) as error:
                 print(f"an order got no reply: {error!r}", file=sys.stderr, flush=True)

@@ -4,13 +4,9 @@ import json
 import os
 import time
 
+from turnwatch.runtimes.hook_files import append
+
 TAIL_BYTES = 4 << 20
-
-
-def make_private(folder: str) -> None:
-    if not os.path.isdir(folder):
-        make_private(os.path.dirname(folder))
-        os.makedirs(folder, 0o700, exist_ok=True)
 
 
 class Notes:
@@ -22,15 +18,9 @@ class Notes:
         self.path = f"{state}/spool/claude-code-{name}.jsonl"
 
     def write(self, kind: str, /, **fields: object) -> None:
-        make_private(os.path.dirname(self.path))
-        records = [{"type": kind, "time": time.time(), **fields}]
-        with open(
-            os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600), "ab"
-        ) as file:
-            if not os.fstat(file.fileno()).st_size:
-                about = {"runtime": "claude-code", "role": "notes", "blind": ["retries", "tool output"]}
-                records.insert(0, {"type": "turnwatch", "version": 1, "session": self.session, **about})
-            file.write("".join(json.dumps(record) + "\n" for record in records).encode())
+        about = {"runtime": "claude-code", "role": "notes", "blind": ["retries", "tool output"]}
+        header = {"type": "turnwatch", "version": 1, "session": self.session, **about}
+        append(self.path, [{"type": kind, "time": time.time(), **fields}], header)
 
     def end_compaction(self, outcome: str) -> None:
         """Ends the open one, if there is one. No hook fires when a compaction is cancelled."""

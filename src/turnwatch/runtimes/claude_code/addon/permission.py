@@ -11,11 +11,12 @@ import socket
 import sys
 import time
 
+from turnwatch.runtimes import hook_sockets
 from turnwatch.runtimes.claude_code import requests
 from turnwatch.runtimes.claude_code.addon import sockets
 from turnwatch.runtimes.claude_code.addon.calls import CallLog, Json
-from turnwatch.runtimes.claude_code.addon.masking import masked
 from turnwatch.runtimes.claude_code.addon.notes import Notes
+from turnwatch.runtimes.hook_masking import masked
 
 DIALOG_WITHIN = 2.0  # if none has opened by then, Claude Code is waiting for the hook instead
 RECORDED_WITHIN = 3.0  # from an answer to its record in the transcript
@@ -101,7 +102,9 @@ class _Request:
             loosely = time.monotonic() > loosely_from
             for call in self._calls.matching(self._tool, self._arguments, loosely) if self._waiting else ():
                 try:
-                    listener = sockets.listen(sockets.request_socket(self._state, self._notes.session, call))
+                    listener = hook_sockets.listen(
+                        sockets.request_socket(self._state, self._notes.session, call)
+                    )
                 except OSError as error:
                     if error.errno != errno.EADDRINUSE:  # another hook has this call
                         raise
@@ -124,9 +127,9 @@ class _Request:
         try:
             link, _ = listener.accept()
             with link:
-                order = sockets.read_order(link)
+                order = hook_sockets.read_order(link)
                 refusal = self._refusal(order)
-                sockets.reply(link, refusal)
+                hook_sockets.reply(link, refusal)
         except (OSError, ValueError):
             return None  # none came, or its sender has given up on it
         return None if refusal else order

@@ -1,4 +1,4 @@
-"""Masking the fields of a note. Apart from `notes.py`, since most hooks write no text and must start quickly."""
+"""Masking a hook's record. Apart from `hook_files.py`, since most hooks write no text and must start quickly."""
 
 from typing import Any
 
