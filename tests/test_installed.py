@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -47,3 +48,13 @@ def test_the_hooks_and_the_extension_are_included(home):
     payload = json.dumps({"hook_event_name": "PreCompact", "session_id": "abc", "trigger": "manual"})
     subprocess.run(hook, shell=True, input=payload, text=True, check=True)
     assert json.loads(run("sessions", "--json").stdout)["id"] == "abc"
+
+
+def test_docker_agents_hooks_are_included(home):
+    run("install", "docker-agent", "--yes")
+    drop_in = (home / ".config/cagent/hooks.d/turnwatch.yaml").read_text()
+    hook = json.loads(re.search(r'command: (".*")', drop_in)[1])
+    for event in ("session_start", "permission_request"):
+        payload = {"hook_event_name": event, "session_id": "abc", "tool_use_id": "1", "tool_name": "shell"}
+        subprocess.run(hook, shell=True, input=json.dumps(payload), text=True, check=True)
+    assert json.loads(run("sessions", "--all", "--json").stdout)["runtime"] == "docker-agent"

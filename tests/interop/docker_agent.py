@@ -110,9 +110,9 @@ def events_of(response):
 class Tui:
     """`run --listen` in a tmux pane."""
 
-    def __init__(self, tmux, env, project, *flags, listen="127.0.0.1:0"):
+    def __init__(self, tmux, env, project, *flags, listen="127.0.0.1:0", prefix=()):
         self.pane = tmux.start(
-            ["docker-agent", "run", "--listen", listen, *flags, "agent.yaml"], env=env, cwd=project
+            [*prefix, "docker-agent", "run", "--listen", listen, *flags, "agent.yaml"], env=env, cwd=project
         )
         self.pane.wait_for("Type your message here")
         run = json.loads(Path(env["HOME"], ".cagent", "runs", f"{self.pane.pid}.json").read_text())

@@ -4,6 +4,7 @@ import re
 
 from turnwatch.core.codes import classify_model_error
 from turnwatch.core.events import CallEnded, CallOutcome, Failure
+from turnwatch.runtimes.docker_agent.addon.wording import CANCELLED, DENIED, UNATTENDED
 
 CODES = {
     "request_too_large": "llm.request_too_large",
@@ -37,9 +38,17 @@ _FINISHES = {
     "length": ("llm.truncated", "The reply was cut off at the output limit"),
     "refusal": ("llm.refused", "The model refused to respond"),
 }
+_BY_HOOK = r"The tool call was rejected by a permission_request hook\. Reason: "
+_BY_USER = r"The user rejected the tool call\. Reason: "
 # A result has no code, so its fixed wording is all that tells these apart.
 _CALL_ERRORS: tuple[tuple[re.Pattern[str], CallOutcome, str], ...] = (
     (re.compile(r"The tool call was canceled"), "cancelled", ""),
+    (re.compile(f"({_BY_HOOK}|{_BY_USER}|{CALL_ERROR}){re.escape(CANCELLED)}"), "cancelled", ""),
+    (
+        re.compile(f"{_BY_HOOK}({re.escape(DENIED)}|{re.escape(UNATTENDED)})"),
+        "denied",
+        "tool.approval_denied",
+    ),
     (re.compile(r"The user rejected|Tool '.*' requires user confirmation"), "denied", "tool.approval_denied"),
     (re.compile(r"Tool '.*' is denied|Tool call blocked by hook|The tool call was rejected"), "denied", ""),
     (re.compile(r"Tool '.*' is not available"), "failed", "tool.not_found"),
@@ -50,6 +59,11 @@ _SHELL_ERRORS: tuple[tuple[re.Pattern[str], CallOutcome, str], ...] = (
     (re.compile(r"Command timed out after "), "failed", "tool.timeout"),
     (re.compile(r"Command cancelled\Z"), "cancelled", ""),
 )
+
+
+def is_cancel(message: str) -> bool:
+    """Whether an error is only turnwatch's hook ending the run, which the runtime reports as `hook_blocked`."""
+    return message.removeprefix(CALL_ERROR) == CANCELLED
 
 
 def is_compaction_error(native: str, message: str) -> bool:

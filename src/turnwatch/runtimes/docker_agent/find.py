@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -52,6 +52,11 @@ def data_folder() -> Path:
     """The one that turnwatch's own environment names."""
     chosen = os.environ.get(DATA_VARIABLE)
     return _place(chosen, Path()).absolute() if chosen else usual_data_folder()
+
+
+def config_folder(environment: Mapping[str, str], cwd: Path, given: str | None = None) -> Path:
+    chosen = given or environment.get("DOCKER_AGENT_CONFIG_DIR") or environment.get("CAGENT_CONFIG_DIR")
+    return _place(chosen or "~/.config/cagent", cwd)
 
 
 def _place(text: str, cwd: Path) -> Path:
@@ -126,16 +131,9 @@ def _with_data_in(process: AgentProcess, folder: Path) -> Instance:
     usual = (cwd if serves_api else folder) / "session.db"
     database = _place(chosen, cwd) if (chosen := flag(words, "--session-db", "-s")) else usual
     wants_token = bool(flag(words, "--auth-token"))
-    config = (
-        flag(words, "--config-dir")
-        or environment.get("DOCKER_AGENT_CONFIG_DIR")
-        or environment.get("CAGENT_CONFIG_DIR")
-        or "~/.config/cagent"
-    )
+    config = config_folder(environment, cwd, flag(words, "--config-dir"))
     started = process.id.started
-    return Instance(
-        process.id, started, folder, database.resolve(), serves_api, wants_token, _place(config, cwd)
-    )
+    return Instance(process.id, started, folder, database.resolve(), serves_api, wants_token, config)
 
 
 def _read_run_file(instance: Instance) -> None:

@@ -1,5 +1,6 @@
 """Which live process or server holds a session, and so what can be done to it."""
 
+import os
 import signal
 import time
 from collections import Counter
@@ -7,26 +8,41 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from turnwatch.core.limits import SLACK
 from turnwatch.core.session import Session, Status
 from turnwatch.core.view import View
+from turnwatch.paths import spool_folder
 from turnwatch.runtimes.api import Presence
+from turnwatch.runtimes.docker_agent.addon.mailbox import log_name, log_prefix
 from turnwatch.runtimes.docker_agent.client import Server
 from turnwatch.runtimes.docker_agent.control import SessionApi
 from turnwatch.runtimes.docker_agent.find import RUN_PREFIX, Instance
+from turnwatch.runtimes.docker_agent.hook_control import HookedTurn
 from turnwatch.runtimes.docker_agent.live import attached_session
 from turnwatch.runtimes.docker_agent.status import StatusPoller
 from turnwatch.runtimes.terminating import terminate
 
-_NO_CANCEL = "it has no cancel route: run it in tmux on this machine, or press Esc in its terminal"
+_NO_CANCEL = (
+    "it has no cancel route: run it in tmux on this machine, or after `turnwatch install docker-agent`,"
+    " or press Esc in its terminal"
+)
 _NO_PROXY = (
     "`serve api` cannot compact on request, and only a turn's own client can cancel it or see what it asks:"
     " point its clients at `turnwatch proxy`"
 )
 _HANG_UP = "Its other tabs end too, a running command may outlive it, and its terminal may need `reset`."
 _SUB_SESSION = "a sub-session runs inside its parent's turn: act on the parent"
-_NOT_LISTENING = "start it with `docker agent run --listen 127.0.0.1:0`, in tmux"
+_NOT_LISTENING = "start it after `turnwatch install docker-agent`, or with `--listen 127.0.0.1:0` in tmux"
+_HOOKS_ONLY = (
+    "hooks reach only a running turn, and neither compact nor answer questions: start it with "
+    "`--listen 127.0.0.1:0`, or use its terminal"
+)
+_NO_ANSWERS = (
+    "its approvals can be answered only in the agent itself, with `--exec` or, outside tmux, beside a "
+    "`permission_request` hook of your own; to compact, start it with `--listen 127.0.0.1:0`"
+)
 
 
 class GivenServer(msgspec.Struct, frozen=True):
@@ -48,12 +64,16 @@ class Holders(msgspec.Struct, frozen=True):
 
     def presence(self, session: Session) -> Presence | None:
         views = {sighting.source: sighting.view for sighting in session.sightings}
+        logs = _hook_logs(views)
         for instance in self.instances:
             view = views.get(instance.stream)
             if instance.address and instance.session and _holds(instance, view, session):
                 named = partial(str, instance.session)
                 api = SessionApi(server_of(instance), named, self.approvals[instance.stream])
-                return _of_run(session, api, instance, self.statuses)
+                found, log = _of_run(session, api, instance, self.statuses), _log_of(instance, logs)
+                if log and not session.parent and (turn := HookedTurn.of(instance, log)):
+                    return replace(found, controls={**found.controls, **turn.cancel()})
+                return found
         for sighting in session.sightings:
             given = self.given.get(sighting.source)
             if given and sighting.linked and not sighting.view.ended:
@@ -66,10 +86,14 @@ class Holders(msgspec.Struct, frozen=True):
                 )
                 api = SessionApi(given.server, named, self.approvals[sighting.source])
                 return _of_run(session, api, None, self.statuses)
-        if any(
-            source.startswith(RUN_PREFIX) and view.updated >= session.updated - SLACK
-            for source, view in views.items()
-        ):
+        hooked = [(each, log) for each in self.instances if (log := _log_of(each, logs))]
+        if hooked:
+            return _of_hooked(session, *max(hooked, key=lambda found: found[1].updated))
+        of_processes = [
+            *logs.values(),
+            *(view for name, view in views.items() if name.startswith(RUN_PREFIX)),
+        ]
+        if any(view.updated >= session.updated - SLACK for view in of_processes):
             return Presence(Status(alive=False))
         return self._of_stored(session, views) if any(source in self.databases for source in views) else None
 
@@ -104,6 +128,36 @@ def server_of(instance: Instance) -> Server:
 
 def _holds(instance: Instance, view: View | None, session: Session) -> bool:
     return not view.ended if view else instance.session == session.id
+
+
+def _hook_logs(views: Mapping[str, View]) -> dict[str, View]:
+    """By file name. A copy, or the log of a process in a container, says nothing of a process here."""
+    found = {}
+    for source, view in views.items():
+        folder, name = os.path.split(source)
+        if name.startswith(log_prefix()) and os.path.realpath(folder) == os.path.realpath(spool_folder()):
+            found[name] = view
+    return found
+
+
+def _log_of(instance: Instance, logs: Mapping[str, View]) -> View | None:
+    """An earlier process may have had its pid."""
+    log = logs.get(log_name(instance.process.pid)) if logs else None
+    return log if log and log.updated >= instance.started - SLACK else None
+
+
+def _of_hooked(session: Session, instance: Instance, log: View) -> Presence:
+    if log.ended:
+        return Presence(Status(alive=False))
+    # No hook tells of /clear or a closed tab, so between turns the process may no longer hold it.
+    if (turn := HookedTurn.of(instance, log)) is None:
+        return Presence(hint=_SUB_SESSION if session.parent else _HOOKS_ONLY)
+    status, answers, pid = turn.status(session), turn.answers(), instance.process.pid
+    if session.parent:
+        return Presence(status, {**answers, **turn.steer()}, _SUB_SESSION, pid)
+    controls = {**answers, **turn.steer(), **turn.cancel()}
+    controls["terminate"] = terminate(instance.process, signal.SIGHUP, _HANG_UP)
+    return Presence(status, controls, _HOOKS_ONLY if answers else _NO_ANSWERS, pid)
 
 
 def _of_run(session: Session, api: SessionApi, instance: Instance | None, statuses: StatusPoller) -> Presence:

@@ -18,7 +18,7 @@ ITERATION_LIMIT = "limit"
 
 # A stop's reason is the verdict of the loop's last pass. With these the loop meant to go on, so something
 # stopped it; and `error` with no error event is a cancel during a model call.
-_INTERRUPTED = ("canceled", "continue", "steered", "force_handoff", "error")
+INTERRUPTED = ("canceled", "continue", "steered", "force_handoff", "error")
 _OUTCOMES: dict[str, ev.CompactionOutcome] = {"failed": "failed", "skipped": "skipped"}
 
 
@@ -55,7 +55,7 @@ class SessionState(msgspec.Struct, omit_defaults=True):
     running: bool = False
     turn: str = ""
     # asking: a model call is under way. answered: it asked for no tool, so the turn may end.
-    phase: Literal["", "asking", "answered", "failed"] = ""
+    phase: Literal["", "asking", "answered", "failed", "cancelled"] = ""
     calls: dict[str, Task] = {}
     request: str = ""
     request_call: str = ""
@@ -105,12 +105,14 @@ class SessionState(msgspec.Struct, omit_defaults=True):
         self, time: float, reason: str | None, finish_reason: str | None
     ) -> tuple[ev.TurnOutcome, list[ev.Failure]]:
         """How the turn ended, and the fatal error that only its end shows."""
+        if self.phase == "cancelled":
+            return "cancelled", []
         if self.phase == "failed" or reason in errors.CODES:
             return "failed", []
         refused = self.at_limit and self.stopped_at_limit and reason != "canceled"
         if refused or reason == errors.LIMIT_REACHED:
             return "failed", [keyed(errors.iteration_limit(self.id, time))]
-        if self.calls or reason in _INTERRUPTED or (reason is None and self.phase != "answered"):
+        if self.calls or reason in INTERRUPTED or (reason is None and self.phase != "answered"):
             return "cancelled", []
         if self.cut_off and self.phase == "answered":
             return "failed", [replace(self.cut_off, fatal=True)]
@@ -142,6 +144,9 @@ class SessionState(msgspec.Struct, omit_defaults=True):
         return [*events, ev.Usage(self.id, time, cost=used.cost, total=True)] if used.cost else events
 
     def fail(self, time: float, native: str, message: str) -> list[ev.Event]:
+        if errors.is_cancel(message):
+            self.phase = "cancelled"
+            return []
         if self.compaction and not native:
             stored = not self.parent and self.compaction.trigger != "manual"
             return [keyed(errors.compaction_failure(self.id, time, message), stored)]

@@ -203,12 +203,12 @@ def _tool_result(item: _Item, message: _Message, state: _StoredSession, time: fl
     if state.unanswered and tool == "transfer_task":
         # A sub-session's own error is not stored.
         child = state.unanswered.pop(0)
+        outcome: ev.TurnOutcome = "completed"
         if message.is_error:
+            outcome = "cancelled" if errors.is_cancel(output) else "failed"
+        if outcome == "failed":
             events.append(errors.failure(child, time, "", output.removeprefix(errors.CALL_ERROR), fatal=True))
-        events += [
-            ev.TurnEnded(child, time, "failed" if message.is_error else "completed"),
-            ev.SessionEnded(child, time),
-        ]
+        events += [ev.TurnEnded(child, time, outcome), ev.SessionEnded(child, time)]
     return [*events, errors.call_ended(item.session_id, time, call, tool, output, message.is_error)]
 
 
@@ -219,13 +219,15 @@ def _error(item: _Item, error: _Message, state: _StoredSession, time: float) -> 
             errors.compaction_failure(session, time, error.message),
             ev.CompactionEnded(session, time, "failed"),
         ]
+    if errors.is_cancel(error.message):
+        return _end(item, state, time, "cancelled") if state.running else []
     failure = errors.failure(session, time, error.code, error.message, fatal=True)
     return [*_start(item, state, time), failure, *_end(item, state, time, "failed")]
 
 
 DATABASE = Format(
     "docker-agent/database",
-    version=2,
+    version=3,
     decoder=StoreDecoder,
     role="record",
     blind=("retries", "approvals", "cancels", "compaction starts", "manual compactions"),
@@ -233,7 +235,7 @@ DATABASE = Format(
 # The same items, from a server's snapshots.
 SNAPSHOTS = Format(
     "docker-agent/snapshots",
-    version=2,
+    version=3,
     decoder=StoreDecoder,
     role="stream",
     blind=("errors", "retries", "approvals", "cancels", "compactions", "sub-agents"),

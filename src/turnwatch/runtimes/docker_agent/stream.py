@@ -311,9 +311,9 @@ def _recognise(records: Sequence[dict[str, Any]]) -> bool:
 
 _OUTPUT = LiveOutput((("output",),))
 EVENTS = Format(
-    "docker-agent/events", 2, StreamDecoder, "stream", _recognise, blind=("retries",), live_output=_OUTPUT
+    "docker-agent/events", 3, StreamDecoder, "stream", _recognise, blind=("retries",), live_output=_OUTPUT
 )
 # `run --exec --json` stops at the first error without printing it. The session database has it.
 EXEC = Format(
-    "docker-agent/exec", 2, StreamDecoder, "stream", blind=("retries", "errors"), live_output=_OUTPUT
+    "docker-agent/exec", 3, StreamDecoder, "stream", blind=("retries", "errors"), live_output=_OUTPUT
 )

@@ -16,11 +16,15 @@ def read(screen: Screen) -> Reading:
     rule = next((line for line in reversed(lines) if line.startswith(" ──")), None)
     if rule is None:
         return Reading("unknown")  # --lean, where Esc does not interrupt
-    # A notification has the same frame as a dialog, but a cross, and takes no keys.
-    if sum(line.count("╭──") - line.count("✕ │") for line in lines) > 0:
+    if count_dialogs(screen) > 0:
         raise Refused("a dialog is open in its terminal, where one stays even once answered: close it there")
     require_one_tab(screen)
     return Reading("idle" if rule.endswith("─") else "busy")
+
+
+def count_dialogs(screen: Screen) -> int:
+    """A notification has the same frame as a dialog, but a cross, and takes no keys."""
+    return sum(line.count("╭──") - line.count("✕ │") for line in screen.lines)
 
 
 def require_one_tab(screen: Screen) -> None:

@@ -1,0 +1,78 @@
+"""Holding an approval for the operator, where nothing could answer the agent's own dialog from outside.
+
+That dialog opens only once the hook has ended, so the hold ends at the first sign of somebody at the terminal.
+"""
+
+import os
+import socket
+import time
+from typing import Any
+
+from turnwatch.runtimes import hook_sockets
+from turnwatch.runtimes.docker_agent.addon.mailbox import Mailbox
+from turnwatch.runtimes.hook_files import is_attended
+
+LONGEST = 3600
+LONGEST_IF_IN_USE = 10  # somebody may be looking at the terminal, and waiting for the dialog
+IN_USE_FOR = 60  # seconds after its last input
+LOOK_EVERY = 0.05
+_COARSENESS = 16  # Linux notes a terminal's input only if the last note is 8 seconds old
+
+
+class Hold:
+    """One call's. It listens from the start, so that an answer can follow the request's record at once."""
+
+    def __init__(self, state: str, box: Mailbox, call: str, terminal: str) -> None:
+        self._state, self._box, self._call, self._terminal = state, box, call, terminal
+        seen = os.stat(terminal)
+        idle = time.time() - seen.st_atime
+        if idle < _COARSENESS / 2:
+            os.utime(terminal, (time.time() - _COARSENESS, seen.st_mtime))
+        self._last_input = os.stat(terminal).st_atime
+        self._ends = time.monotonic() + (LONGEST_IF_IN_USE if idle < IN_USE_FOR else LONGEST)
+        self._listener = hook_sockets.listen(box.socket(call))
+        self._listener.settimeout(LOOK_EVERY)
+
+    def wait(self) -> dict[str, Any] | None:
+        """The operator's order, or None if the agent is to ask in its own dialog."""
+        agent, order = os.getppid(), None
+        try:
+            while order is None and os.getppid() == agent and self._goes_on():
+                order = self._take_order()
+        finally:
+            os.unlink(self._box.socket(self._call))
+            self._listener.close()
+        return order
+
+    def _goes_on(self) -> bool:
+        return (
+            os.stat(self._terminal).st_atime <= self._last_input
+            and time.monotonic() < self._ends
+            and is_attended(self._state)
+            and not self._box.is_cancelled
+        )
+
+    def _take_order(self) -> dict[str, Any] | None:
+        link: socket.socket
+        try:
+            link, _ = self._listener.accept()
+            with link:
+                order = hook_sockets.read_order(link)
+                fits = order.get("request") == self._call and order.get("action") in ("approve", "deny")
+                hook_sockets.reply(link, "" if fits else "that request is not waiting")
+        except (OSError, ValueError):
+            return None  # none came, or its sender has given up on it
+        return order if fits else None
+
+
+def terminal_of(pid: int) -> str | None:
+    """The device that the agent reads keys from, if it is this user's."""
+    if os.path.exists("/proc/self/fd"):
+        device = os.readlink(f"/proc/{pid}/fd/0")
+    else:
+        import subprocess
+
+        listed = subprocess.run(["/bin/ps", "-o", "tty=", "-p", str(pid)], capture_output=True, check=True)
+        device = f"/dev/{os.fsdecode(listed.stdout).strip()}"
+    is_terminal = device.startswith(("/dev/pts/", "/dev/tty")) and device != "/dev/tty"
+    return device if is_terminal and os.getuid() in (0, os.stat(device).st_uid) else None
