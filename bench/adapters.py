@@ -124,7 +124,8 @@ async def added(make, at_once):
 def adapters(scratch):
     for name in FRAMEWORKS:
         home = screen.fresh(scratch, "adapters")
-        run([sys.executable, "-m", "bench.adapters", name], home)
+        # In a terminal, Pydantic AI's banner would also ask its makers for the latest version.
+        run([sys.executable, "-m", "bench.adapters", name], home, PYDANTIC_AI_NO_BANNER="1")
         together, apart = map(float, (home / "output").read_text().split())
         written = sum(path.read_bytes().count(b'"call_ended"') for path in home.rglob("spool/*.jsonl"))
         assert written == 2 * ROUNDS * CALLS, f"{name} reported {written} calls"
