@@ -9,8 +9,6 @@ import pytest
 
 from turnwatch.runtimes import registry
 
-LATE = ("claude_code", "codex", "opencode", "pi")
-
 
 def circle_in(imports):
     try:
@@ -54,4 +52,4 @@ def test_a_command_imports_no_decoder_of_an_agent_that_has_left_no_file():
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     decoders = [format.decoder.__module__ for format in registry.formats().values()]
     assert "turnwatch.runtimes.codex" in imported
-    assert not [name for name in decoders if name in imported and name.split(".")[2] in LATE]
+    assert not [name for name in decoders if name in imported]

@@ -92,7 +92,7 @@ class History:
                 db.execute("ROLLBACK")
 
     def skip_syncing(self) -> None:
-        """Spares this thread waiting for the disk. Only for a first index, which a power cut may lose."""
+        """Spares this thread waiting for the disk. Only while history is new, and a power cut may lose it."""
         self.db.execute("PRAGMA synchronous = OFF")
 
     def resume_syncing(self) -> None:
@@ -183,9 +183,12 @@ class History:
         if not self.path.exists():
             self._create()
         self._inode = self.path.stat().st_ino
-        if self._version() < VERSION:
+        if (version := self._version()) < VERSION:
+            if not version:
+                self.skip_syncing()
             self._use_write_ahead_log()
             self._migrate()
+            self.resume_syncing()
         if self.meta("needs vacuum"):
             self._vacuum()
 

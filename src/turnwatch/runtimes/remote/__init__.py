@@ -1,12 +1,12 @@
 """Sessions on other hosts, relayed by the turnwatch there. See docs/remote.md."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from turnwatch.core.session import Session
 from turnwatch.core.view import SessionKey
-from turnwatch.runtimes.api import Presence, Runtime, Source, Stream
-from turnwatch.runtimes.remote.decode import RELAYED
+from turnwatch.runtimes.api import Format, Presence, Runtime, Source, Stream
 from turnwatch.runtimes.remote.schemes import COMMAND_SCHEMES, SCHEMES
 
 if TYPE_CHECKING:
@@ -17,9 +17,14 @@ class Remote(Runtime):
     """The runtime that opens the URLs of other hosts."""
 
     name = "remote"
-    formats = (RELAYED,)
     probes_each_alone = True
     _routes: "Routes | None" = None
+
+    @cached_property
+    def formats(self) -> Sequence[Format]:  # type: ignore[override]
+        from turnwatch.runtimes.remote.decode import RELAYED
+
+        return (RELAYED,)
 
     def open_url(self, url: str) -> Iterable[Source]:
         if not url.startswith(SCHEMES):
@@ -39,7 +44,7 @@ class Remote(Runtime):
 
             route = FleetRoute(broker)
         self._known_routes().add(route)
-        return [Stream(route.name, RELAYED, route.connect)]
+        return [Stream(route.name, self.formats[0], route.connect)]
 
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
         relayed = [session for session in sessions if session.key.host]
