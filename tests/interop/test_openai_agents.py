@@ -170,7 +170,7 @@ def test_a_cancel_stops_the_calls_beside_a_sync_tool_when_that_ends(at_once, mod
     assert app.tools.hanging.is_set() is (at_once == 2)
 
 
-def test_a_run_that_a_tool_starts_is_a_sub_agent_in_either_framework(model):
+def test_a_run_that_a_tool_or_guardrail_starts_is_a_sub_agent_in_either_framework(model):
     app, other = AgentsSdk("async"), LangChain("async", conversation=None, title="other")
 
     @function_tool
@@ -178,15 +178,22 @@ def test_a_run_that_a_tool_starts_is_a_sub_agent_in_either_framework(model):
         await agents.Runner.run(Agent("plain", model="gpt-4.1"), "First")
         await other.agent.ainvoke({"messages": "Second"})
 
-    app.agent.tools = [consult]
-    model.script(Reply(calls=[Call("consult")]), Reply("Fine."), Reply(calls=[Call("block")]))
+    @agents.input_guardrail(run_in_parallel=False)
+    async def judge(context, agent, input):
+        await agents.Runner.run(Agent("judge", model="gpt-4.1"), input)
+        return GuardrailFunctionOutput(None, tripwire_triggered=False)
+
+    app.agent.tools, app.agent.input_guardrails = [consult], [judge]
+    model.script(
+        Reply("Harmless."), Reply(calls=[Call("consult")]), Reply("Fine."), Reply(calls=[Call("block")])
+    )
     running = app.ask("Go")
     other.tools.blocked.wait_until_reached()
-    assert {(seen.title, seen.parent) for seen in sessions()} > {("plain", "chat-1"), ("other", "chat-1")}
+    assert {seen.title for seen in sessions() if seen.parent == "chat-1"} == {"judge", "plain", "other"}
     assert "block cannot be stopped" in unconfirmed_cancel(look(title="lead"))
     other.tools.blocked.release()
     running.result(PATIENCE)
-    assert sorted(turns()) == ["cancelled", "cancelled", "completed"]
+    assert sorted(turns()) == ["cancelled", "cancelled", "completed", "completed"]
 
 
 def test_a_saved_state_goes_on_with_its_turn_without_an_id(model):
@@ -197,17 +204,18 @@ def test_a_saved_state_goes_on_with_its_turn_without_an_id(model):
     assert ([seen.state for seen in sessions()], turns()) == (["idle"], ["completed"])
 
 
-def test_a_shell_call_shows_its_commands(model):
+def test_a_hosted_search_and_a_shell(model):
     action = {"commands": ["make clean"], "timeout_ms": None, "max_output_length": None}
     item = {"type": "shell_call", "id": "sh_1", "call_id": "call_1", "status": "completed", "action": action}
-    response = {"id": "resp_1", "output": [item]}
+    search = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search"}}
+    response = {"id": "resp_1", "output": [search, item]}
     model.script(Raw([{"type": "response.completed", "response": response}]), Reply("Done."))
     app = AgentsSdk("streamed")
     app.agent.tools = [agents.ShellTool(executor=lambda request: "cleaned", needs_approval=True)]
     running = app.ask("Tidy up")
     spooled.act("approve", waiting_for("make clean"))
-    assert (running.result(PATIENCE), calls()) == ("Done.", [("shell", "ok", "")])
-    assert "make clean" in records("call_started")[0]["arguments"]
+    assert (running.result(PATIENCE), calls()) == ("Done.", [("web_search", "ok", ""), ("shell", "ok", "")])
+    assert "make clean" in records("call_started")[1]["arguments"]
 
 
 async def test_compactions(model):

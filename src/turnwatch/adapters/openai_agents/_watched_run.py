@@ -35,7 +35,7 @@ FRAMEWORK = Framework(
     "openai-agents",
     blind=("retries",),
     warnings={
-        "cancel": "The step in flight is left out of the history.",
+        "cancel": "Until then the other calls of its step run too. A step that is cut short is left out of the history.",
         "steer": "The model gets the message with its next request.",
         "compact": "It happens between runs, and only while the application's event loop runs.",
     },
@@ -108,13 +108,17 @@ class WatchedRun:
                 name=agent.name,
                 model=model_of(agent, config),
                 resumes=resumes,
-                parent=caller.call if caller else None,
+                parent=caller.call if caller else parent._outside_calls() if parent else None,
             )
             if watched is None or watched.run is not run:
                 watched = cls(run, agent, conversation, parent)
         watched.is_agent_tool = caller is not None and isinstance(context, ToolContext)
         watched._prepare(input, arguments)
         return watched
+
+    def _outside_calls(self) -> emit.Session | None:
+        """The parent of a run that a guardrail or a hook starts. Inside a tool, the call is."""
+        return None if self.hooks.calls or self.run.turn.ended else self.run.session
 
     def _prepare(self, input: Any, arguments: dict[str, Any]) -> None:
         config, store = arguments.get("run_config"), arguments.get("session")
