@@ -134,7 +134,9 @@ def test_a_sub_agents_approvals_wait_in_its_parent(mode, model):
     model.script(DELEGATE, delete("a"), delete("b"), Reply("Checked."), DELEGATE, delete("c"))
     running = app.ask("Tidy up")
     for action, path in [("approve", "a"), ("deny", "b"), ("cancel", "c")]:
-        spooled.act(action, waiting_for(f"delete {path}", "lead"))
+        seen = waiting_for(f"delete {path}", "lead")
+        assert [each.state for each in sessions() if each.parent and each.turn] == ["working"]
+        spooled.act(action, seen)
     assert (running.result(PATIENCE), app.result.interruptions, app.tools.ran) == (None, [], ["a"])
     assert sorted(call[:2] for call in calls()) == [
         ("delegate", "cancelled"),

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from agents import (
     Agent,
@@ -20,12 +20,9 @@ from agents.lifecycle import RunHooksBase
 from agents.tool import default_tool_timeout_error_message
 
 from turnwatch import emit
-from turnwatch.adapters._runs import contained
+from turnwatch.adapters._runs import Run, contained
 from turnwatch.adapters.openai_agents._items import arguments_of, field, model_of, tool_of
 from turnwatch.core.events import CallOutcome
-
-if TYPE_CHECKING:
-    from turnwatch.adapters.openai_agents._watched_run import WatchedRun
 
 Context = RunContextWrapper[Any]
 
@@ -39,10 +36,25 @@ class OpenCall(NamedTuple):
     is_sync: bool
 
 
+class Watched(Protocol):
+    """What the hooks need of a `WatchedRun`."""
+
+    run: Run
+    agent: Agent[Any]
+    arguments: dict[str, Any]
+
+    @property
+    def has_approvals(self) -> bool: ...
+    def settle(self, call: str, approved: bool, message: str = "") -> bool: ...
+    def request_begins(self) -> None: ...
+    def call_ended(self) -> None: ...
+    async def stop_if_cancelled(self) -> None: ...
+
+
 class Hooks(RunHooks[Any]):
     """One for each turn: a call may start before an approval and end after it."""
 
-    def __init__(self, watched: "WatchedRun") -> None:
+    def __init__(self, watched: Watched) -> None:
         self._watched = watched
         self._own: Any = RunHooks()
         self._own_formatter: Callable[[ToolErrorFormatterArgs[Any]], Any] | None = None
