@@ -35,7 +35,7 @@ FRAMEWORK = Framework(
     "openai-agents",
     blind=("retries",),
     warnings={
-        "cancel": "Until then the other calls of its step run too. A step that is cut short is left out of the history.",
+        "cancel": "Until then the other calls of its step run too. The history loses a step that is cut short.",
         "steer": "The model gets the message with its next request.",
         "compact": "It happens between runs, and only while the application's event loop runs.",
     },
