@@ -40,6 +40,8 @@ def test_a_recording_is_watched_in_every_theme(home):
 def test_the_hooks_and_the_extension_are_included(home):
     run("install", "pi", "--yes")
     assert "session_start" in (home / ".pi/agent/extensions/turnwatch.js").read_text()
+    run("install", "copilot-cli", "--yes")
+    assert "joinSession" in (home / ".copilot/extensions/turnwatch/extension.mjs").read_text()
     run("install", "claude-code", "--yes")
     assert "turn.abort" in (home / ".claude/skills/turnwatch/hooks/register.js").read_text()
     hook = json.loads((home / ".claude/settings.json").read_text())["hooks"]["PreCompact"][0]["hooks"][0][

@@ -38,5 +38,5 @@ def environment(model, env, project):
 
 def start(tmux, env, project, *arguments):
     pane = tmux.start(["copilot", *arguments], env=env, cwd=project)
-    pane.wait_for(MODEL)
+    pane.wait_for("/ commands")  # it has loaded
     return pane

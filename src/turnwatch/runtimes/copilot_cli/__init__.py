@@ -1,10 +1,12 @@
 """GitHub Copilot CLI. See docs/runtimes/copilot-cli.md."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from turnwatch.runtimes.api import Database, Folder, Format, Runtime, Source
+from turnwatch.core.session import Session
+from turnwatch.core.view import SessionKey
+from turnwatch.runtimes.api import Check, Database, Folder, Format, Installer, Presence, Runtime, Source
 from turnwatch.runtimes.copilot_cli import places
 
 _OLD_FILES = "????????-????-????-????-????????????.jsonl"  # before each session had a folder
@@ -35,7 +37,7 @@ class CopilotCli(Runtime):
     tested_version = "1.0.102"
 
     def __init__(self) -> None:
-        self._other_homes: set[Path] = set()  # kept when their process ends, so that its sessions end too
+        self._seen_homes: set[Path] = set()  # kept when their process ends, so that its sessions end too
 
     @cached_property
     def formats(self) -> Sequence[Format]:  # type: ignore[override]
@@ -44,23 +46,47 @@ class CopilotCli(Runtime):
 
         return SESSION_FILE, TODOS
 
-    def _homes(self) -> list[Path]:
-        """Those that hold sessions."""
-        homes = dict.fromkeys(home.resolve() for home in (places.copilot_home(), *sorted(self._other_homes)))
-        return [home for home in homes if places.sessions_folder(home).is_dir()]
+    @cached_property
+    def installer(self) -> Installer:  # type: ignore[override]
+        from turnwatch.runtimes.copilot_cli.install import Extension
+
+        return Extension()
+
+    def _look(self) -> tuple[list[Path], list[places.Instance]]:
+        """The homes that hold sessions, and the running processes."""
+        running = places.instances()
+        self._seen_homes |= {instance.home for instance in running}
+        homes = {places.copilot_home().resolve(), *self._seen_homes}
+        return sorted(home for home in homes if places.sessions_folder(home).is_dir()), running
 
     def discover(self) -> Iterable[Source]:
-        self._other_homes |= places.homes_in_use()
-        for home in self._homes():
-            from turnwatch.runtimes.copilot_cli.session_file import SESSION_FILE
-            from turnwatch.runtimes.copilot_cli.todos import ROWS, TODOS
+        homes, running = self._look()
+        if not homes:
+            return
+        from turnwatch.runtimes.copilot_cli.owners import open_sessions
+        from turnwatch.runtimes.copilot_cli.session_file import SESSION_FILE
+        from turnwatch.runtimes.copilot_cli.todos import ROWS, TODOS
 
-            folder = places.sessions_folder(home)
-            yield Folder(folder, places.EVENTS, SESSION_FILE)
-            yield Folder(folder, _OLD_FILES, SESSION_FILE)
-            for session in places.terminal_sessions(home):
-                if (database := folder / session / "session.db").exists():
+        for home in homes:
+            yield Folder(places.sessions_folder(home), places.EVENTS, SESSION_FILE)
+            yield Folder(places.sessions_folder(home), _OLD_FILES, SESSION_FILE)
+        for instance in running:
+            for session in open_sessions(instance.process).ids:
+                if (database := places.sessions_folder(instance.home) / session / "session.db").exists():
                     yield Database(database, TODOS, ROWS)
+
+    def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
+        homes, running = self._look()
+        if not homes:
+            return {}
+        from turnwatch.runtimes.copilot_cli.presence import presences
+
+        return dict(presences(homes, running, self.own(sessions)))
+
+    def doctor(self) -> Iterable[Check]:
+        from turnwatch.runtimes.copilot_cli.doctor import checks
+
+        return checks(*self._look())
 
 
 RUNTIME = CopilotCli()

@@ -19,7 +19,6 @@ class Conversation(msgspec.Struct, omit_defaults=True):
 
     session: str = ""
     parent: str = ""
-    parent_call: str = ""
     model: str = ""
     turn: Literal["none", "unprompted", "running", "completed", "stopped"] = "none"
     ended: float = 0.0
@@ -89,7 +88,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
     def step_ended(self, time: float) -> list[ev.Event]:
         """After a step with no message, an error or an abort follows."""
         answered, self.step = self.step == "answered", "none"
-        return self.end(time, "completed", tentative=True) if answered else []
+        return self.end(time, "completed") if answered else []
 
     def aborted(self, time: float) -> list[ev.Event]:
         """An abort can also stop background commands, long after their turn."""
@@ -97,11 +96,11 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             self.turn = "running"
         return self.end(time, "cancelled")
 
-    def end(self, time: float, outcome: ev.TurnOutcome, tentative: bool = False) -> list[ev.Event]:
+    def end(self, time: float, outcome: ev.TurnOutcome) -> list[ev.Event]:
         if not self.is_running:
             return []
         self.turn, self.ended, self.step = "completed" if outcome == "completed" else "stopped", time, "none"
-        return [ev.TurnEnded(self.session, time, outcome, tentative=tentative)]
+        return [ev.TurnEnded(self.session, time, outcome)]
 
     def uses(self, time: float, model: str | None) -> list[ev.Event]:
         if not model or model == self.model:

@@ -1,8 +1,9 @@
-"""Where Copilot keeps things, and its small files beside the sessions."""
+"""Where Copilot runs, and where it keeps things."""
 
 import functools
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,30 +12,48 @@ from turnwatch.channels.processes import ProcessId, environment_of, identify, is
 
 NAME = "copilot-cli"
 EVENTS = "events.jsonl"
+_USUAL_HOME = "~/.copilot"
+_SERVING = ("--acp", "--server", "--headless", "--stdio", "--environment-host")
+_ONE_PROMPT = ("-p", "--prompt")
 _PROCESS_NAMES = ("copilot", "MainThread")  # Node gives the second to every program that it runs
 
 
 def copilot_home() -> Path:
-    return Path(os.path.expanduser(os.environ.get("COPILOT_HOME") or "~/.copilot")).absolute()
+    return Path(os.path.expanduser(os.environ.get("COPILOT_HOME") or _USUAL_HOME)).absolute()
 
 
-def homes_in_use() -> set[Path]:
-    """The `COPILOT_HOME` of each running Copilot that has one."""
+class Instance(NamedTuple):
+    """A running Copilot of this user, with this HOME. No other is controlled."""
+
+    process: ProcessId
+    home: Path
+    serves: bool  # an editor or another client
+    has_terminal: bool
+
+
+def instances() -> list[Instance]:
     named = (identify(pid) for pid, name in system.process_names().items() if name in _PROCESS_NAMES)
-    return {home for process in named if process and (home := _home_of(process))}
+    return [instance for process in named if process and (instance := _instance(process))]
 
 
 @functools.lru_cache(maxsize=1024)
-def _home_of(process: ProcessId) -> Path | None:
-    if not is_copilot(process) or not (chosen := environment_of(process.pid).get("COPILOT_HOME")):
+def _instance(process: ProcessId) -> Instance | None:
+    if not is_copilot(process):
         return None
     import psutil
 
     try:
         running = psutil.Process(process.pid)
-        return Path(running.cwd(), os.path.expanduser(chosen)) if is_own(running) else None
+        if not is_own(running):
+            return None
+        options = {word.partition("=")[0] for word in running.cmdline()[1:]}
+        chosen = environment_of(process.pid).get("COPILOT_HOME") or _USUAL_HOME
+        home = Path(running.cwd(), os.path.expanduser(chosen)).resolve()
     except psutil.Error:
         return None
+    serves = not options.isdisjoint(_SERVING)
+    has_terminal = not serves and options.isdisjoint(_ONE_PROMPT) and bool(system.terminal_of(process.pid))
+    return Instance(process, home, serves, has_terminal)
 
 
 def is_copilot(process: ProcessId) -> bool:
@@ -44,18 +63,7 @@ def is_copilot(process: ProcessId) -> bool:
 
 
 def sessions_folder(home: Path) -> Path:
-    return home / "session-state"
-
-
-def terminal_sessions(home: Path) -> list[str]:
-    """The ids of the sessions that are open in a terminal, and of some that were when their process was killed."""
-    try:
-        listed = msgspec.json.decode(
-            (home / "open-sessions-state.json").read_bytes(), type=dict[str, msgspec.Raw]
-        )
-    except (OSError, ValueError, msgspec.DecodeError):  # there is none yet, or it is being written
-        return []
-    return [name for name in listed if name.replace("-", "").isalnum()]
+    return (home / "session-state").resolve()
 
 
 def workspace(folder: Path) -> dict[str, str]:

@@ -8,7 +8,7 @@ from turnwatch.runtimes.copilot_cli.records import CallStart, PermissionAnswered
 from turnwatch.runtimes.form_values import YES_NO
 
 # For each kind of permission, the fields that name what it is for.
-_SUBJECTS = {
+SUBJECTS = {
     "shell": ("fullCommandText",),
     "write": ("fileName",),
     "read": ("path",),
@@ -34,7 +34,7 @@ PATH_ACCESS = "Access outside the allowed folders: "
 def permission(session: str, time: float, asked: PermissionAsked, cwd: str) -> ev.RequestOpened:
     fields, dialog = asked.permission_request, asked.prompt_request or {}
     kind = as_text(fields.get("kind", "permission"))
-    names = _SUBJECTS.get(kind, ())
+    names = SUBJECTS.get(kind, ())
     subject = [as_text(fields[name]) for name in names if fields.get(name)]
     filled = {name: value for name, value in fields.items() if value not in (None, False, "", [], {})}
     lines = argument_lines(filled, _UNSHOWN.union(names))

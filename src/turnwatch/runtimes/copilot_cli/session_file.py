@@ -83,7 +83,7 @@ class SessionFileDecoder(Decoder):
         # A call's id may come again in other sessions.
         session = f"{name}-{self.main.session[:8]}" if name == call else name
         parent = self.sub_agents.get(data.parent_id or "", self.main) if is_its_edge else self.main
-        agent = self.sub_agents[name] = Conversation(session, parent.session, call or "")
+        agent = self.sub_agents[name] = Conversation(session, parent.session)
         cap(self.sub_agents, MOST_OPEN)
         return agent, [
             ev.SessionInfo(session, time, cwd=self.cwd, parent=agent.parent, parent_call=call or "")
@@ -105,9 +105,8 @@ class SessionFileDecoder(Decoder):
                 events.append(ev.Failure(*at.stamp, "internal", _RESTARTED, at.key, fatal=True))
             events += [*at.agent.end(at.time, "failed"), *self._end_sub_agents(at.time)]
         place = self._moved(at, opening.context) if opening.context else ()
-        reopened = ev.SessionInfo(*at.stamp, agent=ev.Agent())  # which takes back the session's end
         model = at.agent.uses(at.time, opening.selected_model)
-        return [*events, reopened, *place, *model, ev.Notice(*at.stamp, "The session was resumed")]
+        return [*events, *place, *model, ev.Notice(*at.stamp, "The session was resumed")]
 
     def _moved(self, at: _At, place: records.Place) -> Events:
         self.cwd = place.cwd or self.cwd
@@ -161,10 +160,8 @@ class SessionFileDecoder(Decoder):
         return [ev.Reply(*at.stamp, task.summary, at.key)] if task.summary else ()
 
     def _aborted(self, at: _At, _: records.Nothing) -> Events:
-        events = at.agent.aborted(at.time)
-        if at.agent is self.main:  # sub-agents that run in the background go on
-            events += self._end_sub_agents(at.time, awaited_only=True)
-        return events
+        """Sub-agents may work on, even those that the turn waited for. Their own records tell."""
+        return at.agent.aborted(at.time)
 
     def _failed(self, at: _At, error: records.Error) -> Events:
         agent = at.agent
@@ -209,8 +206,7 @@ class SessionFileDecoder(Decoder):
 
     def _sub_agent_started(self, at: _At, started: records.SubAgent) -> Events:
         agent, title = at.agent, started.agent_display_name or started.agent_name or ""
-        agent.parent_call = started.tool_call_id
-        info = ev.SessionInfo(*at.stamp, title, parent_call=agent.parent_call)
+        info = ev.SessionInfo(*at.stamp, title, parent_call=started.tool_call_id)
         return [info, *agent.uses(at.time, started.model), *agent.work(at.time, at.key)]
 
     def _sub_agent_ended(self, at: _At, ended: records.SubAgent) -> Events:
@@ -221,9 +217,8 @@ class SessionFileDecoder(Decoder):
             return [failure, *agent.end(at.time, "failed")]
         return agent.end(at.time, "cancelled" if ended.cancelled else "completed")
 
-    def _end_sub_agents(self, time: float, awaited_only: bool = False) -> list[ev.Event]:
-        agents = [a for a in self.sub_agents.values() if not awaited_only or a.parent_call in self.calls]
-        return [event for agent in agents for event in agent.end(time, "cancelled")]
+    def _end_sub_agents(self, time: float) -> list[ev.Event]:
+        return [event for agent in self.sub_agents.values() for event in agent.end(time, "cancelled")]
 
     # Compactions and usage
 

@@ -54,13 +54,15 @@ def ended(session: str, time: float, tool: str, call: CallEnd) -> ev.CallEnded:
 
 def _failure(error: Output) -> tuple[ev.CallOutcome, str]:
     message = error.message or ""
-    if error.code == "rejected" or message.startswith("The user rejected"):
+    if error.code == "rejected" or message.startswith(("The user rejected", "Plan not approved")):
         return "denied", "tool.approval_denied"
     if error.code == "denied":
         return "denied", "tool.denied"
     if error.code == "timeout":
         return "failed", "tool.timeout"
-    if error.code in ("cancelled", "aborted") or message.startswith("Operation aborted by user"):
+    if error.code in ("cancelled", "aborted", "interrupted") or message.startswith(
+        "Operation aborted by user"
+    ):
         return "cancelled", ""
     return "failed", next((code for code, words in _FAILURES if words.match(message)), "")
 
