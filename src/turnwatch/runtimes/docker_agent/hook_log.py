@@ -10,6 +10,7 @@ from turnwatch.runtimes.api import Decoder, Format
 from turnwatch.runtimes.decoding import cap
 from turnwatch.runtimes.docker_agent import elicitations, errors
 from turnwatch.runtimes.docker_agent.addon.launch import STREAMED
+from turnwatch.runtimes.docker_agent.addon.mailbox import LOG_TYPE
 from turnwatch.runtimes.docker_agent.confirmations import arguments_of, confirmation
 from turnwatch.runtimes.docker_agent.session_state import (
     INTERRUPTED,
@@ -28,11 +29,12 @@ Events = list[ev.Event]
 class _Record(msgspec.Struct):
     """One line, as `addon/events.py` writes it."""
 
-    event: str = msgspec.field(name="docker_agent_hook")
+    type: str
     session: str
     time: float = 0.0
     turn: str = ""
     text: str = ""
+    error: str = ""
     route: str = ""
     cwd: str = ""
     agent: str = ""
@@ -79,11 +81,11 @@ class HookLogDecoder(Decoder):
 
     def decode(self, record: bytes) -> Sequence[ev.Event]:
         line = _decode_record(record)
-        if (handler := _HANDLERS.get(line.event)) is None:
-            return [ev.UnknownRecord(kind=line.event)]
+        if (handler := _HANDLERS.get(line.type.removeprefix(LOG_TYPE))) is None:
+            return [ev.UnknownRecord(kind=line.type)]
         run = self.runs.pop(line.session, _Run())
         events: Events = []
-        if line.event == "session_start":
+        if handler is _started:
             if run.turn:  # interrupted, and its own end comes too late
                 events.append(ev.TurnEnded(line.session, line.time, "cancelled"))
             run = _Run(line.turn, line.cwd, bool(line.parent), line.route == STREAMED)
@@ -140,11 +142,11 @@ def _ended(line: _Record, run: _Run) -> Events:
 
 
 def _failed(line: _Record, run: _Run) -> Events:
-    if errors.is_cancel(line.text):
+    if errors.is_cancel(line.error):
         run.outcome = "cancelled"
         return []
     run.outcome = "failed"
-    return [keyed(errors.failure(line.session, line.time, "", line.text, fatal=True))]
+    return [keyed(errors.failure(line.session, line.time, "", line.error, fatal=True))]
 
 
 def _asked(line: _Record, run: _Run) -> Events:
@@ -219,7 +221,7 @@ HOOK_LOG = Format(
     version=1,
     decoder=HookLogDecoder,
     role="stream",
-    recognise=lambda records: any("docker_agent_hook" in record for record in records),
+    recognise=lambda records: any(str(record.get("type")).startswith(LOG_TYPE) for record in records),
     blind=("retries",),
     whole_bodies=False,
 )

@@ -8,6 +8,7 @@ import time
 
 from turnwatch.runtimes.docker_agent.addon import launch, wording
 from turnwatch.runtimes.docker_agent.addon.mailbox import (
+    LOG_TYPE,
     Mailbox,
     log_name,
     mailboxes,
@@ -71,7 +72,7 @@ class Hook:
                 failed = bool(self._event.get("tool_error"))
                 self._log(self._text("tool_response"), **self._call(), failed=failed)
             case "on_error":
-                self._log(self._text("notification_message"))
+                self._log(error=_masked(self._text("notification_message")))
             case "session_end":
                 self._end()
             case "stop":
@@ -110,13 +111,13 @@ class Hook:
     def _end(self) -> None:
         overlaps = time.time() - int(self._boxes[-1].turn) / 1000 < OVERLAP
         for box in self._boxes[:1] if overlaps else self._boxes:
-            self._log(turn=box.turn, steers=_masked(box.close()))
+            self._log(turn=box.turn, steers=[_masked(steer["text"]) for steer in box.close()])
 
     def _steer(self, box: Mailbox) -> Json | None:
         """The agent stores none of this context, so each model call gets all of the turn's steers again."""
         taken = [] if box.is_cancelled else box.names("steer-")
         steers = [box.get(name) for name in taken]
-        self._log(steers=_masked(steers))
+        self._log(steers=[_masked(steer["text"]) for steer in steers])
         for name, steer in zip(taken, steers, strict=True):
             box.put(f"told-{name}", **steer)
             box.take(name)
@@ -194,21 +195,16 @@ class Hook:
         return dict(masked(self._event.get("tool_input") or {}))
 
     def _log(self, text: str = "", /, **fields: object) -> None:
-        if text:
-            from turnwatch.core.secrets import mask
-
-            fields["text"] = mask(text)[:LONGEST_TEXT]
-        record = {"docker_agent_hook": self._name, "session": self._session, "time": time.time()}
+        fields["text"] = text and _masked(text)
+        record = {"type": LOG_TYPE + self._name, "session": self._session, "time": time.time()}
         told = {name: value for name, value in fields.items() if value}
         append(f"{self._state}/spool/{log_name(self._pid)}", [record | told])
 
 
-def _masked(steers: list[dict[str, str]]) -> list[str]:
-    if not steers:
-        return []
+def _masked(text: str) -> str:
     from turnwatch.core.secrets import mask
 
-    return [mask(steer["text"])[:LONGEST_TEXT] for steer in steers]
+    return mask(text)[:LONGEST_TEXT]
 
 
 def _brief(arguments: Json) -> str:

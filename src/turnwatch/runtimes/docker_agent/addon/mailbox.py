@@ -10,6 +10,8 @@ import time
 
 from turnwatch.runtimes.hook_files import checksum, make_private
 
+LOG_TYPE = "docker_agent_hook."  # with the event's name, the type of a record in the log
+
 
 @functools.cache
 def _namespace() -> int:
