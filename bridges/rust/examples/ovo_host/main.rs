@@ -29,7 +29,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Ok(());
     }
     let (lines, event_file) = (common::Lines::of_stdin(), common::event_file()?);
-    let bridge = OvoBridge::open(session).compact_with(MaxMessages::new(3)?);
+    let bridge = OvoBridge::open(session).with_approve().compact_with(MaxMessages::new(3)?);
     let mut state = VecConversationState::new();
     loop {
         let prompt = tokio::select! {

@@ -29,6 +29,7 @@ use crate::orders::Orders;
 use crate::{Order, Reporter, lock};
 
 const ACTIONS: [&str; 6] = ["cancel", "compact", "steer", "approve", "deny", "deny_message"];
+const GATE_ALONE: &str = "only the host's gate may approve, unless its bridge has OvoBridge::with_approve";
 
 /// Reports one Ovo conversation to turnwatch, and serves the operator's actions on it.
 ///
@@ -73,7 +74,7 @@ impl OvoBridge {
         let now = Now {
             turn: None,
             steers: Steers::new(unopened.reporter.clone()),
-            operator_approves: true,
+            operator_approves: false,
             manual_strategy: None,
             compaction_ordered: false,
         };
@@ -87,10 +88,13 @@ impl OvoBridge {
             "actions": ACTIONS,
             "blind": ["tool output while it runs"],
             "warnings": {
+                "approve": "This overrules the host's own gate, which has not decided yet.",
                 "cancel": "A tool that ignores its cancellation token keeps the turn open.",
                 "compact": "In a running turn, this waits for the next step.",
             },
         });
+        let actions: Vec<_> = ACTIONS.into_iter().filter(|action| *action != "approve").collect();
+        shared.reporter.emit(json!({"type": "session", "agent": {"actions": actions, "hint": GATE_ALONE}}));
         let served = shared.clone();
         let link = unopened.open(state, ("ovo", session), particulars, move |request| served.act(request));
         Self { shared, _link: link }
@@ -110,12 +114,12 @@ impl OvoBridge {
         self
     }
 
-    /// For a host whose `ApprovalGate` alone may allow a call. The operator can still deny or cancel.
+    /// Lets the operator allow a call that the host's `ApprovalGate` has not decided yet, which overrules the
+    /// gate. Without it they can only deny the call or cancel.
     #[must_use]
-    pub fn without_approve(self) -> Self {
-        lock(&self.shared.now).operator_approves = false;
-        let actions: Vec<_> = ACTIONS.into_iter().filter(|action| *action != "approve").collect();
-        self.shared.reporter.emit(json!({"type": "session", "agent": {"actions": actions}}));
+    pub fn with_approve(self) -> Self {
+        lock(&self.shared.now).operator_approves = true;
+        self.shared.reporter.emit(json!({"type": "session", "agent": {"actions": ACTIONS}}));
         self
     }
 
@@ -234,7 +238,7 @@ impl Shared {
             }
             (Action::Compact, Some(_)) => now.compaction_ordered = true,
             (Action::Answer, _) | (Action::Approve | Action::Deny, None) => return Err(NOT_WAITING.into()),
-            (Action::Approve, _) if !now.operator_approves => return Err("only the host may approve".into()),
+            (Action::Approve, _) if !now.operator_approves => return Err(GATE_ALONE.into()),
             (_, Some(turn)) if turn.cancel.is_cancelled() => return Err("the turn is being cancelled".into()),
             (Action::Approve | Action::Deny, Some(turn)) => turn.approvals.decide(&request, &turn.id)?,
             (Action::Steer, Some(_)) => now.steers.queue(request.text)?,

@@ -112,6 +112,7 @@ async fn a_gate_that_answers_at_once_asks_nobody_and_each_call_has_its_own_resul
 #[tokio::test]
 async fn calls_with_one_id_are_decided_apart_and_once() {
     let (monitor, bridge) = open();
+    let bridge = bridge.with_approve();
     let operator = async {
         assert_eq!(decide(&monitor, "approve", "two").await, None);
         assert!(decide(&monitor, "deny", "two").await.unwrap().contains("no longer waiting"));
@@ -123,11 +124,10 @@ async fn calls_with_one_id_are_decided_apart_and_once() {
 }
 
 #[tokio::test]
-async fn a_host_can_keep_approving_to_itself() {
+async fn the_operator_overrules_no_gate_unless_the_host_says_so() {
     let (monitor, bridge) = open();
-    let bridge = bridge.without_approve();
     let operator = async {
-        assert!(decide(&monitor, "approve", "one").await.unwrap().contains("only the host"));
+        assert!(decide(&monitor, "approve", "one").await.unwrap().contains("with_approve"));
         assert_eq!(decide(&monitor, "deny", "one").await, None);
     };
     assert!(tokio::join!(step(&bridge, Gate::Waits, &["one"]), operator).0.0.is_empty());
@@ -138,6 +138,7 @@ async fn a_host_can_keep_approving_to_itself() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_gate_that_blocks_its_thread_shows_and_its_late_yes_starts_nothing_after_a_cancel() {
     let (monitor, bridge) = open();
+    let bridge = bridge.with_approve();
     let (release, released) = mpsc::channel();
     let gate = Gate::AllowsAfterBlocking(released.into());
     let host = tokio::spawn(async move { step(&bridge, gate, &["one"]).await });
