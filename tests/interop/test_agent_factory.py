@@ -121,8 +121,8 @@ def test_requests_show_whole_and_are_approved_denied_and_answered(host):
     )
     assert "Dark green" in host.printed("model")[-1]
 
-    request = decide("ask much", "deny")
-    assert f"text: {'word ' * 8000}" in request["detail"] and request["complete"]
+    request = decide("hook much", "deny")
+    assert "word " * 8000 in request["text"] and request["complete"]
     assert host.printed("tool") == ["calc"]
     host.session(state="idle", prompts=3, tool_failures=1)
     assert [error["code"] for error in objects("errors")] == ["tool.approval_denied"]

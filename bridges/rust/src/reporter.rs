@@ -36,8 +36,9 @@ impl Reporter {
 /// The event with its time, without the nulls that the protocol does not take, and with long texts cut.
 /// A cut event has `complete: false`, so that nobody approves a part for the whole.
 pub fn line(mut event: Value) -> String {
-    let is_request = event.get("type").is_some_and(|kind| kind == "request_opened")
-        || event.pointer("/event/type").is_some_and(|kind| kind == "interaction_requested");
+    // An Agent Factory hook may ask about a call and only name it, so the call is part of the request.
+    let kind = event.pointer("/event/type").or(event.get("type")).and_then(Value::as_str);
+    let is_request = matches!(kind, Some("request_opened" | "interaction_requested" | "tool_call"));
     let cut = shorten(&mut event, if is_request { LONGEST_REQUEST } else { LONGEST_TEXT });
     if let Some(fields) = event.as_object_mut() {
         fields.retain(|_, value| !value.is_null());

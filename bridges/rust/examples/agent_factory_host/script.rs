@@ -40,8 +40,8 @@ pub fn runtime_for(
         "hang" => vec![call(&[("wait", json!({}))])],
         "deaf" => vec![call(&[("wait", json!({"deaf": true}))])],
         "ask" => vec![call(&[("publish", json!({"path": "report.md"}))])],
-        "ask much" => vec![call(&[("publish", json!({"path": "report.md", "text": "word ".repeat(8000)}))])],
         "hook" => vec![call(&[("calc", json!({"add": [40, 2], "check": true}))])],
+        "hook much" => vec![call(&[("calc", json!({"check": true, "text": "word ".repeat(8000)}))])],
         "question" => {
             vec![call(&[("calc", json!({"question": "Which colour?", "options": ["Red", "Blue"]}))])]
         }
