@@ -61,6 +61,12 @@ def wait_until_stored(postgres, run, status):
     wait_for(lambda: postgres.sql(query) == f"{status}|\n", lambda: postgres.sql(query))
 
 
+def backdate(postgres, session, days):
+    postgres.sql(
+        f"UPDATE agent.sessions SET updated_at = now() - '{days} d'::interval WHERE id = '{session}'"
+    )
+
+
 def test_sessions_show_live_and_every_action_is_confirmed(postgres, home):
     with PlatformHost(postgres, home) as host, watching() as monitor:
         session = host.new()
@@ -112,6 +118,17 @@ def test_sessions_show_live_and_every_action_is_confirmed(postgres, home):
             == "4\n"
         )
 
+        host.say("hang")
+        shown(monitor, session, lambda hung: hung.calls)
+        asks, hangs = (host.command("child", "acme", session, prompt) for prompt in ("ask", "hang"))
+        child = shown(monitor, asks, state="waiting", parent=session, prompt="ask")
+        shown(monitor, session, state="waiting", waits_with=child.key)
+        confirm(monitor, "approve", child)
+        shown(monitor, asks, last_turn="completed", parent=session)
+        shown(monitor, hangs, lambda hung: hung.calls, parent=session)
+        confirm(monitor, "cancel", shown(monitor, session, state="working"))
+        shown(monitor, hangs, last_turn="cancelled", parent=session)
+
         fork = host.command("fork", "acme", session)
         host.command("say", "acme", fork, "Hello")
         shown(monitor, fork, lambda fork: fork.counts.prompts == 1, prompt="Hello", state="idle", alive=True)
@@ -121,7 +138,7 @@ def test_sessions_show_live_and_every_action_is_confirmed(postgres, home):
         # No session is read or reached without its own owner's context.
         hidden = [host.command("new", tenant) for tenant in ("private", "mistaken")]
         shown(monitor, host.new("other"), state="idle")
-        assert {each["id"] for each in objects("sessions", "--all")} == {session, fork, host.id}
+        assert {each["id"] for each in objects("sessions", "--all")} == {session, asks, hangs, fork, host.id}
         for each in hidden:
             with pytest.raises(Refused, match="does not follow"):
                 send_message(lines_of(host)[0]["socket"], Message("steer", each, text="Hello"))
@@ -149,10 +166,8 @@ def test_restarts_and_outages_lose_nothing_and_the_export_agrees(postgres, home)
     # As if the bridge had been away for five days.
     [bookmark] = (state_folder() / "bookmarks").iterdir()
     bookmark.write_text(f"{time.time() - 5 * 86400:20.0f}\n")
-    for each, days in ((unseen, 3), (ancient, 10)):
-        postgres.sql(
-            f"UPDATE agent.sessions SET updated_at = now() - '{days} days'::interval WHERE id = '{each}'"
-        )
+    backdate(postgres, unseen, days=3)
+    backdate(postgres, ancient, days=10)
 
     with PlatformHost(postgres, home) as host, watching() as monitor:
         host.tenant, host.id = "acme", session
@@ -161,13 +176,19 @@ def test_restarts_and_outages_lose_nothing_and_the_export_agrees(postgres, home)
         with PlatformHost(postgres, home / "second") as second:
             second.complains("stands by")
 
+        # The end of an outage is also when the bridge next looks for sessions to retire.
+        backdate(postgres, unseen, days=10)
         postgres.kill()
-        host.complains("cannot list")
-        assert (
-            act(monitor, order_for("approve", shown(monitor, session, state="waiting"))).outcome == "refused"
-        )
+        shown(monitor, unseen, lambda seen: seen.state in ("unknown", "ended"))
+        refusal = act(monitor, order_for("steer", shown(monitor, session, state="unknown", can=()), "Hello"))
+        assert refusal.outcome == "refused" and "cannot list the platform's sessions" in refusal.detail
         postgres.start()
-        host.complains("again")
+        shown(monitor, unseen, state="ended", can=())
+        host.command("say", "acme", unseen, "Hello")
+        back = shown(monitor, unseen, state="idle", prompt="Hello", last_turn="completed", alive=True)
+        assert (back.counts.prompts, back.counts.tool_calls) == (3, 3)
+        confirm(monitor, "compact", back)
+
         waiting = shown(monitor, session, state="waiting")
         assert waiting.pending.request == request
         confirm(monitor, "approve", waiting)

@@ -42,6 +42,7 @@ class Agent(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     pid_namespace: str = ""  # in which `pid` holds; empty if not told
     hint: str = ""  # why other actions are missing
     barred: tuple[str, ...] = ()  # actions that would do harm now, by whatever route
+    unreachable: bool = False  # the process only relays the session, and has lost sight of it
 
 
 class Quota(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

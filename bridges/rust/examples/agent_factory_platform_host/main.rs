@@ -6,6 +6,7 @@
 //!
 //!     new TENANT                   creates a session. The tenants `private` and `mistaken` get no context
 //!     say TENANT SESSION PROMPT    starts a run
+//!     child TENANT SESSION PROMPT  gives the session's active run a child
 //!     fork TENANT SESSION
 //!     delete TENANT SESSION
 //!     go                           ends a `wait` tool
@@ -26,7 +27,7 @@ use af_agent_store::PgAgentStore;
 use turnwatch_bridge::PlatformBridge;
 
 use crate::common::Lines;
-use crate::ports::{Contexts, Runtimes, context_of, new_id, new_profile};
+use crate::ports::{Contexts, Runtimes, context_of, new_child, new_id, new_profile};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -91,6 +92,7 @@ async fn obey(line: &str, platform: &AgentPlatform, store: &PgAgentStore) -> Res
                 .run_id
                 .into_string()
         }
+        ("child", [session, prompt]) => new_child(store, &context, session, prompt).await?,
         ("fork", [session]) => platform.fork_session(&context, session, 0).await?.id.into_string(),
         ("delete", [session]) => platform.delete_session(&context, session).await.map(|()| String::new())?,
         _ => return Err("no such command".into()),

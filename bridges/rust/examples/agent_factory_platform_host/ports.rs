@@ -5,10 +5,10 @@ use std::sync::Arc;
 use af_agent::ModelDescriptor;
 use af_agent_platform::{
     AgentProfile, AgentProfileRevision, AgentProfileStore, AgentRuntimeProvider, AgentStore, CapabilityError,
-    ResolvedCapabilities, RunCapabilities,
+    ChildRunRequest, ResolvedCapabilities, RunCapabilities, RunRecord,
 };
 use af_agent_runtime::AgentRuntime;
-use af_agent_session::{ContentBlock, Event};
+use af_agent_session::{ContentBlock, DeliveryMode, Event, text};
 use af_agent_store::PgAgentStore;
 use af_context::{ContextError, RequestContext, RequestId, ScheduledContextProvider, SubjectId, TenantId};
 use async_trait::async_trait;
@@ -55,6 +55,54 @@ impl ScheduledContextProvider for Contexts {
 
 /// Returns the id of its revision.
 pub async fn new_profile(store: &PgAgentStore, owner: &RequestContext) -> Result<String> {
+    let (profile, revision) = profile()?;
+    let id = revision.id.to_string();
+    store.create_profile(&owner.tenant_id, &owner.subject_id, profile, revision).await?;
+    Ok(id)
+}
+
+/// What a host's sub-agent provider stores. Returns the child's id. `recover_once` starts its run.
+pub async fn new_child(
+    store: &PgAgentStore,
+    owner: &RequestContext,
+    parent: &str,
+    prompt: &str,
+) -> Result<String> {
+    let parents_run = store.latest_session_run(owner, parent).await?;
+    let run = RunRecord {
+        id: new_id().parse()?,
+        session_id: new_id().parse()?,
+        input_id: new_id().parse()?,
+        status: "queued".into(),
+        effective_options: None,
+        usage_reservation_id: String::new(),
+        lease_owner: None,
+        lease_expires_at: None,
+        ..parents_run.clone()
+    };
+    let input = Event::InputQueued {
+        input_id: run.input_id.clone(),
+        run_id: run.id.clone(),
+        mode: DeliveryMode::Followup,
+        content: text(prompt),
+        explicit_skill: None,
+    };
+    let (profile, profile_revision) = profile()?;
+    let request = ChildRunRequest {
+        parent_session_id: parents_run.session_id,
+        parent_run_id: parents_run.id,
+        child_session_id: run.session_id.clone(),
+        profile,
+        profile_revision,
+        provider: "example".into(),
+        continuable: true,
+        input,
+        run,
+    };
+    Ok(store.create_child_run(owner, request).await?.session_id.into_string())
+}
+
+fn profile() -> Result<(AgentProfile, AgentProfileRevision)> {
     let (profile, id) = (new_id(), new_id());
     let off = json!({"enabled": false, "providers": []});
     let revision = serde_json::from_value(json!({
@@ -68,9 +116,7 @@ pub async fn new_profile(store: &PgAgentStore, owner: &RequestContext) -> Result
         "memory": {"mode": "disabled"}, "subagent": off, "collaboration": off,
         "runtime_manifest": {"system_prompt": "Help.", "tool_catalog_hash": "example"},
     }))?;
-    let profile = AgentProfile { id: profile, current_revision_id: id.parse()?, archived: false };
-    store.create_profile(&owner.tenant_id, &owner.subject_id, profile, revision).await?;
-    Ok(id)
+    Ok((AgentProfile { id: profile, current_revision_id: id.parse()?, archived: false }, revision))
 }
 
 pub struct Runtimes {

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from turnwatch.core.events import Event, SessionEnded
+from turnwatch.core.events import Event, SessionEnded, SessionInfo
 from turnwatch.runtimes.agent_factory.session_events import SESSION_EVENTS, SessionEvents
 from turnwatch.runtimes.api import Format
 from turnwatch.runtimes.decoding import parse_time
@@ -28,6 +28,11 @@ def recognise(records: Sequence[dict[str, Any]]) -> bool:
     return any(record.get("type") == "turnwatch" and record.get("extension") == NAME for record in records)
 
 
+def _as_note_if_of_child(event: Event) -> Event:
+    """A child has a file of its own. As a second record, this one would count as a copy and lose the link."""
+    return replace(event, role="notes") if type(event) is SessionInfo and event.parent else event
+
+
 class BridgeDecoder(NativeDecoder):
     """Decodes `session_event` lines as `SessionEvents` does, and the rest as the native protocol."""
 
@@ -37,7 +42,7 @@ class BridgeDecoder(NativeDecoder):
     def decode(self, record: bytes) -> Sequence[Event]:
         line = _parse(record)
         if line.type == "session_event":
-            return self.log.decode(record)
+            return [_as_note_if_of_child(event) for event in self.log.decode(record)]
         if line.type == "turnwatch":
             self.on_platform = line.platform is True
         time = parse_time(line.occurred_at)
@@ -56,4 +61,4 @@ class BridgeDecoder(NativeDecoder):
         return () if self.on_platform else self.log.interrupt(session, time, RESTARTED)
 
 
-BRIDGE = Format(NAME, SESSION_EVENTS.version + PROTOCOL.version, BridgeDecoder, "record", recognise)
+BRIDGE = Format(NAME, 1 + SESSION_EVENTS.version + PROTOCOL.version, BridgeDecoder, "record", recognise)

@@ -82,7 +82,8 @@ class Agents:
             return None
         hint = NOT_SHOWN if unproven and not controls else reached.hint or NOT_OFFERED
         controls = {action: control for action, control in controls.items() if action not in reached.barred}
-        return Presence(Status(alive), controls, hint, pid, barred=reached.barred)
+        status = Status(alive, unreachable=reached.unreachable)
+        return Presence(status, controls, hint, pid, barred=reached.barred)
 
 
 def _controls(session: Session, view: View, agent: Agent) -> dict[Action, Control]:

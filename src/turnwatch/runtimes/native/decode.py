@@ -128,7 +128,7 @@ class NativeDecoder(Decoder):
             own = info.agent or Agent(actions=header.actions)
             reach = (header.socket, own.actions, header.warnings | own.warnings)
             agent = Agent(header.pid, header.pid_start, *reach, header.time, header.pid_namespace)
-            agent = replace(agent, hint=own.hint, barred=own.barred)
+            agent = replace(agent, hint=own.hint, barred=own.barred, unreachable=own.unreachable)
         return replace(
             info,
             agent=agent,

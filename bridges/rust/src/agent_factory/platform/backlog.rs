@@ -40,6 +40,10 @@ impl Backlog {
         due
     }
 
+    pub fn contains(&self, session: &SessionId) -> bool {
+        self.0.contains_key(session)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

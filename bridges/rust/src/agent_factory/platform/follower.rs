@@ -22,6 +22,8 @@ use crate::{link, lock, spool, warn};
 
 const TICK: Duration = Duration::from_millis(250);
 const AFTER_TROUBLE: Duration = Duration::from_secs(1);
+/// A connection that broke is mostly back by the next try, which is no reason to doubt every session.
+const BLIP: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// How often all recent sessions are listed, and their owners' contexts asked for again.
 const SWEEP: Duration = Duration::from_secs(60);
@@ -60,7 +62,8 @@ pub fn run(host: &Host, changes: Changes, state: &Path, stopped: &Receiver<()>) 
         contexts: HashMap::new(),
         looked: None,
         swept: None,
-        lost: false,
+        lost: None,
+        doubted: HashSet::new(),
     };
     while goes_on_after(follower.tick()) {}
     for session in follower.copied.keys().cloned().collect::<Vec<_>>() {
@@ -119,20 +122,28 @@ struct Follower<'a> {
     /// The database's time at the last look.
     looked: Option<f64>,
     swept: Option<Instant>,
-    lost: bool,
+    /// When the first look began, of those that have failed in a row.
+    lost: Option<Instant>,
+    /// The sessions that show as unknown, because their files may be behind.
+    doubted: HashSet<SessionId>,
 }
 
 impl Follower<'_> {
     /// Returns how long to pause.
     fn tick(&mut self) -> Duration {
         let began = Instant::now();
-        let looked = self.look();
-        self.note_reach(looked.as_ref().err());
-        if looked.is_err() {
+        if let Err(error) = self.look() {
+            self.lose_sight(began, &error);
             return AFTER_TROUBLE;
         }
+        if self.lost.take().is_some() {
+            warn("can list the platform's sessions again");
+            self.complaints = Complaints::default();
+        }
         let pause = TICK.max(began.elapsed() * 4).min(TICK * 8); // a slow database is asked less often
-        if self.copy_for(pause) { pause } else { Duration::ZERO }
+        let done = self.copy_for(pause);
+        self.trust_those_caught_up();
+        if done { pause } else { Duration::ZERO }
     }
 
     /// Finds the sessions that are behind.
@@ -177,8 +188,9 @@ impl Follower<'_> {
                     Ok(true) => continue,
                     Ok(false) => behind.due = Instant::now(),
                     Err(error) => {
-                        self.complaints
-                            .tell(format!("cannot follow session {}: {error}", behind.head.session));
+                        let trouble = format!("cannot follow session {}: {error}", behind.head.session);
+                        self.doubt(&behind.head.session, &trouble);
+                        self.complaints.tell(trouble);
                         behind.due = Instant::now() + AFTER_TROUBLE;
                     }
                 }
@@ -258,21 +270,35 @@ impl Follower<'_> {
         Ok(self.contexts.entry(owner.clone()).or_insert(answer.ok()).clone())
     }
 
-    /// A run that cannot be seen would look hung, so its timeline says why.
-    fn note_reach(&mut self, trouble: Option<&String>) {
-        if std::mem::replace(&mut self.lost, trouble.is_some()) == trouble.is_some() {
-            return;
+    fn lose_sight(&mut self, began: Instant, error: &str) {
+        let trouble = format!("cannot list the platform's sessions: {error}");
+        if self.lost.is_none() {
+            warn(&trouble);
         }
-        let text = match trouble {
-            Some(error) => format!("cannot list the platform's sessions: {error}"),
-            None => "can list the platform's sessions again".into(),
-        };
-        warn(&text);
-        self.complaints = Complaints::default();
-        let active: Vec<_> =
-            self.copied.iter().filter(|(_, copied)| copied.active).map(|(id, _)| id.clone()).collect();
-        for session in &active {
-            self.add(session, json!({"type": "notice", "text": format!("The bridge {text}")}));
+        if self.lost.get_or_insert(began).elapsed() >= BLIP {
+            self.swept = None; // the database that comes back may be a replica, with another clock
+            for session in self.copied.keys().cloned().collect::<Vec<_>>() {
+                self.doubt(&session, &trouble);
+            }
+        }
+    }
+
+    /// A session that cannot be seen would look healthy, and later hung.
+    fn doubt(&mut self, session: &SessionId, trouble: &str) {
+        let Some(active) = self.copied.get(session).map(|copied| copied.active) else { return };
+        if self.doubted.insert(session.clone()) {
+            let why = format!("its host's bridge {trouble}");
+            self.add(session, json!({"type": "session", "agent": {"unreachable": true, "hint": why}}));
+            if active {
+                self.add(session, json!({"type": "notice", "text": format!("The bridge {trouble}")}));
+            }
+        }
+    }
+
+    fn trust_those_caught_up(&mut self) {
+        let caught_up: Vec<_> = self.doubted.extract_if(|session| !self.behind.contains(session)).collect();
+        for session in &caught_up {
+            self.add(session, json!({"type": "session", "agent": {"actions": ACTIONS}}));
         }
     }
 
@@ -285,6 +311,7 @@ impl Follower<'_> {
 
     fn forget(&mut self, session: &SessionId) -> Option<Copied> {
         lock(&self.host.sessions).remove(session);
+        self.doubted.remove(session);
         self.copied.remove(session)
     }
 
