@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.reading import read
+from turnwatch.channels.processes import identify
+from turnwatch.runtimes.copilot_cli.owners import open_sessions
 from turnwatch.runtimes.copilot_cli.places import workspace
 from turnwatch.runtimes.copilot_cli.todos import ROWS
 
@@ -305,3 +307,24 @@ def test_the_tasks_give_a_record_only_when_their_counts_change():
         assert (rows, ROWS.poll(database, cursor)) == ([(0, b'{"done":1,"total":2}')], ((), cursor))
         database.execute("DROP TABLE todos")
         assert ROWS.poll(database, cursor)[0] == [(0, b'{"done":0,"total":0}')]
+
+
+def test_the_log_names_the_session_that_the_terminal_shows(tmp_path):
+    lines = (
+        ("[INFO] Starting", None),
+        ("[INFO] Registering foreground session: first", "first"),
+        ("[DEBUG] The model said: [INFO] Registering foreground session: quoted", "first"),
+        ("[INFO] Unregistering foreground session: first", ""),
+        ("[INFO] Registering foreground session: second", "second"),
+    )
+    with (tmp_path / f"process-1-{os.getpid()}.log").open("w") as log:
+        for line, shown in lines:
+            print(stamp(0), line, file=log, flush=True)
+            assert open_sessions(identify(os.getpid())).foreground == shown
+
+
+def test_a_count_may_be_written_with_a_point(decode):
+    assert (
+        decode(prompt("Go"), ("session.usage_record", {"usage": {"inputTokens": 40.0}})).root.input_tokens
+        == 40
+    )

@@ -40,6 +40,7 @@ REQUESTS = {
     "typing": shell("touch q"),
     "long": shell(HEREDOC),
     "write": request(kind="write", fileName="/home/user/with/a/long/way/project/zz.txt", diff="+a"),
+    "mcp": request(kind="mcp", serverName="forms", toolName="forms-ask"),
     "path": request({"kind": "path", "paths": ["/etc/hostname"]}, kind="read", path="/etc/hostname"),
     "path_shell": shell("touch /etc/zz_none/x", {"kind": "path", "paths": ["/etc/zz_none/x"]}),
 }

@@ -265,7 +265,8 @@ class Report {
   requestFailed(key, time, { source, interactionType, statusCode, errorCode, errorMessage, retryAttempt = 0 }) {
     if (source !== "top_level" || !this.turn || /compaction|background/.test(interactionType)) return;
     this.retried();
-    const message = preview([statusCode, /"message":\s*"((?:[^"\\]|\\.)*)"/.exec(errorMessage)?.[1] ?? errorMessage].filter(Boolean).join(" "), 1000);
+    const words = /(?:^|"message":\s*)"((?:[^"\\]|\\.)*)"/.exec(errorMessage)?.[1] ?? errorMessage; // it is JSON
+    const message = preview([statusCode, words].filter(Boolean).join(" "), 1000);
     const cause = statusCode >= 400 ? { http_status: statusCode } : { code: "llm.provider" };
     const error = { type: "error", time, key, message, native_code: errorCode, attempt: retryAttempt + 1, extra: true, ...cause };
     this.failure = { error, timer: setTimeout(() => this.retried(), LAST_FAILURE_ENDS_WITHIN).unref() };

@@ -36,6 +36,8 @@ def permission(session: str, time: float, asked: PermissionAsked, cwd: str) -> e
     kind = as_text(fields.get("kind", "permission"))
     names = SUBJECTS.get(kind, ())
     subject = [as_text(fields[name]) for name in names if fields.get(name)]
+    if kind == "mcp" and len(subject) == 2:  # the tool's name repeats the server's
+        subject[1] = subject[1].removeprefix(f"{subject[0]}-")
     filled = {name: value for name, value in fields.items() if value not in (None, False, "", [], {})}
     lines = argument_lines(filled, _UNSHOWN.union(names))
     if dialog.get("kind") == "path" and isinstance(paths := dialog.get("paths"), list):

@@ -64,7 +64,8 @@ class Dialog(NamedTuple):
         if kind == "write":
             return unspaced(self.text).endswith(f"{''.join(subject)}?")
         is_named = kind in SUBJECTS and kind != "shell" and bool(subject)  # a command's first word is no kind
-        return is_named and all(word in unspaced(self.text) for word in subject)
+        text, labels = unspaced(self.text), unspaced("".join(option.label for option in self.options))
+        return is_named and all(word in text or f'"{word}"' in labels for word in subject)
 
 
 def unspaced(text: str) -> str:

@@ -291,7 +291,7 @@ def _unknown(kind: str) -> Events:
 
 _D = SessionFileDecoder
 _HANDLERS: dict[str, tuple[Callable[[msgspec.Raw], Any], Callable[[_D, _At, Any], Events]]] = {
-    kind: (msgspec.json.Decoder(data).decode, handle)
+    kind: (msgspec.json.Decoder(data, strict=False).decode, handle)  # a count may be written as 40.0
     for kind, data, handle in (
         ("session.start", records.Opening, _D._started),
         ("session.resume", records.Opening, _D._resumed),
