@@ -121,7 +121,7 @@ class Report {
     fs.mkdirSync(spoolFolder(), { recursive: true, mode: 0o700 });
     this.file = path.join(spoolFolder(), `copilot-cli-${encodeURIComponent(session.sessionId)}.jsonl`);
     // A socket's path must be short.
-    const folder = fs.mkdtempSync(path.join(os.tmpdir().length < 60 ? os.tmpdir() : "/tmp", "turnwatch-copilot-"));
+    const folder = fs.mkdtempSync(path.join(os.tmpdir().length < 60 ? os.tmpdir() : "/tmp", "turnwatch-"));
     process.on("exit", () => fs.rmSync(folder, { recursive: true, force: true }));
     for (const signal of ["SIGTERM", "SIGHUP"]) process.on(signal, () => process.exit());
     // With no `pid_start`, turnwatch does not offer to terminate this process, which is not the agent.
@@ -133,7 +133,7 @@ class Report {
       session: session.sessionId,
       pid: process.pid,
       pid_namespace: fs.existsSync("/proc/self/ns/pid") && process.env.TURNWATCH_PORTABLE !== "1" ? fs.readlinkSync("/proc/self/ns/pid") : undefined,
-      socket: path.join(folder, "socket"),
+      socket: path.join(folder, "copilot-extension"),
       actions: ["cancel", "compact", "steer", "answer"],
       warnings: WARNINGS,
     };

@@ -26,6 +26,8 @@ from turnwatch.runtimes.terminating import terminate
 
 _INSTALL = "run `turnwatch install copilot-cli` and restart Copilot"
 _CONSENT = "Copilot lets an extension answer approvals only with your consent: type /turnwatch there"
+_SOCKET = "/copilot-extension"  # `turnwatch run` reports a socket for such a session too
+_SERVES = "it serves an editor: have that start `turnwatch run -- copilot --acp`"
 _ENDED = Presence(Status(alive=False))
 _SUB_AGENT = "a sub-agent takes only answers to its approvals: act on its parent"
 
@@ -162,7 +164,8 @@ class _Running:
     def _hint(self, has_file: bool) -> str:
         asked = self.session.pending if self.session else None
         if self.obstacle:
-            return self.obstacle
+            is_wrapped = self.session and any(sighting.view.agent for sighting in self.session.sightings)
+            return "" if is_wrapped and self.obstacle == _SERVES else self.obstacle
         if self.extension and asked and asked.kind == "question":
             hint = "its extension has not seen this question: answer it in Copilot"
         elif self.extension:
@@ -182,7 +185,7 @@ def _obstacle(owners: Sequence[_Owner]) -> str:
         return f"processes {pids} both have it open: quit one"
     if (instance := owners[0].instance) is None:
         return "it runs inside another program, or with another HOME: act there"
-    return "it serves an editor: have that start `turnwatch run -- copilot --acp`" if instance.serves else ""
+    return _SERVES if instance.serves else ""
 
 
 def _why_no_keys(owner: _Owner, session: str) -> str:
@@ -199,7 +202,7 @@ def _extension(session: Session | None) -> Sighting | None:
     """What a running extension has reported of the session."""
     for sighting in session.sightings if session else ():
         agent = sighting.view.agent
-        if agent and is_own_socket(agent.socket) and process_of(agent):
+        if agent and agent.socket.endswith(_SOCKET) and is_own_socket(agent.socket) and process_of(agent):
             if is_written_by_its_agent(sighting, spool_folder()):
                 return sighting
     return None
