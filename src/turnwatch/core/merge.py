@@ -2,7 +2,7 @@
 
 The view with the best role leads: the counts and the timeline are its own. The others add the errors and
 compactions that they mark `extra`, and tell of the present when they are ahead or see what it cannot.
-With no record, the runs of earlier processes add their counts.
+With no record, the runs of other processes, before or after the lead's, add their counts.
 """
 
 from collections.abc import Iterable, Sequence
@@ -50,7 +50,7 @@ def without_copies(ordered: Sequence[Sighting]) -> list[Sighting]:
             for k in kept
             if (k.view.role, k.view.events, k.view.counts) == (view.role, view.events, view.counts)
             and (k.view.agent is None) == (view.agent is None)  # else they are alike only by chance
-            and not _is_earlier_run(view, k.view)
+            and not _are_apart(view, k.view)
         )
         if view.role == "notes" or (
             view.role == "stream" and not any(k.linked >= sighting.linked for k in same)
@@ -59,10 +59,16 @@ def without_copies(ordered: Sequence[Sighting]) -> list[Sighting]:
     return kept
 
 
-def _is_earlier_run(view: View, later: View) -> bool:
-    """Whether both are streams of processes that ran the session one after the other, and so share nothing."""
-    are_runs = view.role == later.role == "stream" and view.agent is not None and later.agent is not None
-    return are_runs and view.started < later.started and (not view.turn or view.turn.started < later.started)
+def _are_apart(one: View, other: View) -> bool:
+    """Whether they are streams of two processes that ran the session one after the other, and so share nothing."""
+    if not (one.role == other.role == "stream" and one.agent and other.agent):
+        return False
+    if (one.agent.pid, one.agent.pid_start) == (other.agent.pid, other.agent.pid_start):
+        return False
+    first, second = sorted((one, other), key=lambda view: view.started)
+    # The first process may stay, idle, long after its last turn.
+    over = first.started if first.turn is None else first.turn.ended or first.updated
+    return over < second.started
 
 
 def merge(key: SessionKey, sightings: Iterable[Sighting], status: Status, now: float) -> Session:
@@ -174,13 +180,16 @@ def _counts(views: Sequence[View]) -> Counts:
         skipped_lines=sum(view.counts.skipped_lines for view in views),
         unknown_records=sum(view.counts.unknown_records for view in views),
     )
-    earlier = [view for view in others if _is_earlier_run(view, lead)]
-    beside = [view for view in others if not _is_earlier_run(view, lead)]
+    runs: list[View] = []
+    for view in others:  # of a run and its copies, the latest
+        if all(_are_apart(view, run) for run in (lead, *runs)):
+            runs.append(view)
+    beside = [view for view in others if not _are_apart(view, lead)]
     for name in ("compactions_ok", "compactions_failed", "errors"):
         beyond = max((getattr(view.extra, name) for view in beside), default=0) - getattr(lead.extra, name)
         setattr(counts, name, getattr(counts, name) + max(beyond, 0))
-    for name in _OF_WORK if earlier else ():
-        setattr(counts, name, getattr(counts, name) + sum(getattr(view.counts, name) for view in earlier))
+    for name in _OF_WORK if runs else ():
+        setattr(counts, name, getattr(counts, name) + sum(getattr(view.counts, name) for view in runs))
     return counts
 
 
