@@ -15,6 +15,7 @@ from tests.interop.watching import act, errors_of, is_sleeping, session_where
 from tests.support.commands import objects
 from tests.support.manual import examples
 from tests.support.reading import read
+from tests.support.spooled import look
 from tests.support.waiting import wait_for
 
 
@@ -47,7 +48,7 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
 
         def asked_for(command):
             wait_for(lambda: editor.dialogs)
-            return session_where(id=name, state="waiting", fits=lambda s: command in s["request"]["text"])
+            return look(lambda seen: seen.pending and command in seen.pending.text)
 
         # Another session works all the while, and no action may touch it.
         elsewhere = Gate()
@@ -57,7 +58,8 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
 
         model.script(agent.runs("touch one"), Reply("Made."))
         turn = editor.prompt(name, "Make a file")
-        waiting = asked_for("touch one")
+        asked_for("touch one")
+        waiting = session_where(id=name, state="waiting", fits=lambda s: "touch one" in s["request"]["text"])
         assert (waiting["runtime"], waiting["cwd"]) == (runtime, str(project))
         assert waiting["request"]["complete"] and not {"compact", "terminate"} & set(waiting["can"])
         assert [len(each.requests) for each in read().sessions if each.id == name] == [1]
@@ -91,7 +93,11 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
         # The editor's own prompt would end the operator's turn, so it waits.
         steered = Gate()
         model.script(Reply("Linted.", gate=steered), Fail(400))
-        act("steer", session, "Run the linter")
+        if runtime == "gemini-cli":  # it has no record, and says nothing until the model does
+            (receipt,) = objects("steer", name, "Run the linter", "--yes", "--timeout", 0.2, status=1)
+            assert receipt["outcome"] == "unconfirmed"
+        else:
+            act("steer", session, "Run the linter")
         steered.wait_until_reached()
         assert model.requests[-1].mentions("Run the linter")
         turn = editor.prompt(name, "Send a bad request")
@@ -112,11 +118,28 @@ def test_an_editors_sessions_are_watched_and_controlled(runtime, agent, model, p
 
         elsewhere.release()
         assert other_turn.result() == "end_turn"
+        sub_agents = set()
+        if (
+            runtime == "copilot-cli"
+        ):  # the wire has the request as the parent's, and the record as the child's
+            task = {"name": "look", "description": "Look", "prompt": "Look", "agent_type": "general-purpose"}
+            model.script(Reply(calls=[Call("task", task | {"mode": "sync"})]), agent.runs("touch five"))
+            model.script(Reply("Made."), Reply("It was made."))
+            turn = editor.prompt(other, "Delegate")
+            child = session_where(id=asked_for("touch five").id, parent=other, title="look", state="waiting")
+            session_where(id=other, state="waiting", pending=None)
+            act("approve", child)
+            assert turn.result() == "end_turn" and (project / "five").exists()
+            sub_agents.add(child["id"])
         assert not any("turnwatch" in str(message.get("id")) for message in editor.received)
-    ended = session_where(id=other, state="ended", last_turn="completed", prompts=1)
-    assert {each["id"] for each in objects("sessions", "--all")} == {name, ended["id"]}
-    roles = [sighting.view.role for sighting in read().sessions[0].sightings]
-    assert ("record" in roles) == (runtime != "gemini-cli")
+    session_where(id=other, state="ended", last_turn="completed", prompts=1 + len(sub_agents))
+    led_by = {each.id: each.sightings[0].view.role for each in read().sessions}
+    assert led_by == dict.fromkeys(
+        {name, other, *sub_agents}, "stream" if runtime == "gemini-cli" else "record"
+    )
+    assert not model.unscripted
+    if runtime == "opencode":  # it is slow to start, and as with Copilot its record gives the counts
+        return
 
     # A later process replays it all, and nothing counts again.
     with Editor(agent.command, agent.env, project) as editor:

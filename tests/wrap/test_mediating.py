@@ -77,7 +77,8 @@ def test_two_sessions_from_start_to_end(puppet):
     assert shown == dict.fromkeys("st", ("acme-agent", "waiting", ["cancel", "approve", "deny"]))
     assert "runs other sessions too" in objects("terminate", "t", "--yes", status=1)[0]["detail"]
 
-    assert objects("approve", "t", "--yes")[0]["outcome"] == "confirmed"
+    (receipt,) = objects("approve", "t", "--yes", "--timeout", 0.5, status=1)  # the agent says nothing
+    assert (receipt["outcome"], "was passed on" in receipt["detail"]) == ("unconfirmed", True)
     assert puppet.stderr.readline() == chosen(1, "2-allow_once").replace(b" ", b"")
     assert puppet.stdout.readline() == line(method="$/cancel_request", params={"requestId": 1}).replace(
         b" ", b""

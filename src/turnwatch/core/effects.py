@@ -201,7 +201,7 @@ def of_answer(wanted: Answer, before: Session, after: Session, sent: float) -> V
     if asked is None or _may_still_wait(asked, after, sent):
         return None
     closes = [close for close in _closes(asked, before, after) if not close.dropped]
-    answers = {close.answer for close in closes} - {""}
+    answers = {close.answer for close in closes if not close.tentative} - {""}
     if answers == {wanted}:
         return "confirmed", wanted
     if answers:
@@ -214,6 +214,8 @@ def of_answer(wanted: Answer, before: Session, after: Session, sent: float) -> V
         return ("confirmed", "denied") if wanted == "denied" else ("failed", "its call was denied")
     if "ran" in fates:
         return ("confirmed", "approved") if wanted == "approved" else ("failed", "its call ran all the same")
+    if any(close.tentative for close in closes) and "cancelled" not in fates:
+        return "unconfirmed", "the answer was passed on, but the agent has not shown that it has it"
     if closes and "cancelled" not in fates:
         return (
             "unconfirmed",
@@ -256,10 +258,8 @@ def _closes(asked: RequestOpened, before: Session, after: Session) -> Iterator[R
     """The first new one in each view: an id can come again."""
     for was, view in _views(before, after):
         known = was.requests.get(asked.request)
-        if known is None and asked.kind == "question" and asked.call:  # this source has its own id for it
-            known = next(
-                (r for r in was.requests.values() if (r.kind, r.call) == (asked.kind, asked.call)), None
-            )
+        if known is None and asked.call:
+            known = next((r for r in was.requests.values() if _is_under_another_id(r, asked)), None)
         if known and known.call != asked.call and known.call and asked.call:
             continue
         for close in view.closed_requests:
@@ -267,6 +267,12 @@ def _closes(asked: RequestOpened, before: Session, after: Session) -> Iterator[R
                 if known or close.time >= asked.time:
                     yield close
                     break
+
+
+def _is_under_another_id(request: RequestOpened, asked: RequestOpened) -> bool:
+    """One call can need several approvals in turn, and a source that is behind may still hold the last."""
+    same_call = (request.kind, request.call) == (asked.kind, asked.call)
+    return same_call and (asked.kind == "question" or abs(request.time - asked.time) <= SLACK)
 
 
 def _fates_of_call(

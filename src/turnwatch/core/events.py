@@ -190,6 +190,7 @@ class RequestClosed(BaseEvent, frozen=True, tag="request_closed"):
     request: str = ""
     answer: Answer = ""
     answers: Answers = ()
+    tentative: bool = False  # the answer was only passed on. Send it again without this once the agent has it
 
 
 class CompactionStarted(BaseEvent, frozen=True, tag="compaction_started"):

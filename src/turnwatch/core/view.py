@@ -94,6 +94,7 @@ class RequestEnd(msgspec.Struct, gc=False, omit_defaults=True):
     answer: Answer = ""
     dropped: bool = False  # no close was told: it went with its turn or session
     answers: Answers = ()  # as previews
+    tentative: bool = False  # the agent has not shown that it has the answer
 
 
 class TurnEnd(msgspec.Struct, gc=False, array_like=True):

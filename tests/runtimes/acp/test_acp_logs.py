@@ -85,6 +85,24 @@ def test_the_agents_side_alone(home):
     )
 
 
+def _as_zed_copies_it(message):
+    kind = "response" if "method" not in message else "request" if "id" in message else "notification"
+    body = message.get("params") or message.get("result") or message.get("error")
+    # The direction is not read, and an answer bears its request's method.
+    told = {"id": message.get("id"), "method": message.get("method", "session/prompt"), "params": body}
+    return {"_direction": "incoming", "_type": kind, **told}
+
+
+@pytest.mark.parametrize("name", ["gemini_approve", "claude_errors"])
+@pytest.mark.parametrize("form", [_as_zed_copies_it, lambda message: {"direction": "in", "message": message}])
+def test_other_forms_of_a_log(home, name, form):
+    plain = FOLDER / f"{name}.jsonl"
+    saved = [form(json.loads(each)) for each in plain.read_text().splitlines()]
+    (home / "log").write_text(json.dumps([*saved, {"_direction": "stderr", "method": "stderr"}], indent=2))
+    found, wanted = read(home / "log").root, read(plain).root
+    assert (found.key, found.counts, found.last_turn) == (wanted.key, wanted.counts, wanted.last_turn)
+
+
 def test_mcp_is_not_taken_for_it():
     assert recognise([json.loads(hello("2025-06-18"))]) is None
 

@@ -5,67 +5,23 @@ import json
 import pytest
 
 from tests.support.acp import (
+    Wire,
     answer,
+    busy,
     cancel,
     chosen,
-    hello,
     line,
     permission,
     prompt,
     request,
+    says,
     update,
-    welcome,
 )
 from turnwatch.core import events as ev
-from turnwatch.core.actions import Order
-from turnwatch.core.view import SessionKey
-from turnwatch.runtimes.acp import RUNTIME
+from turnwatch.runtimes.acp.updates import HANDLERS
 from turnwatch.runtimes.api import Refused
 
 STEERS = {"_meta": {"steering": {"supported": True}}}
-
-
-class Wire:
-    """Each call returns the messages for the agent, and those for the editor."""
-
-    def __init__(self, *agent, **more):
-        self.mediator, self.events = RUNTIME.mediator(hello()), []
-        self.editor(hello())
-        self.agent(welcome(*agent, **more))
-        self.editor(request(1, "session/new", None))
-        self.agent(answer(1, sessionId="s"))
-
-    def taken(self, routed):
-        self.events += routed.events
-        return [
-            [json.loads(each) for each in side.splitlines()] for side in (routed.to_agent, routed.to_launcher)
-        ]
-
-    def editor(self, sent):
-        return self.taken(self.mediator.from_launcher(sent))
-
-    def agent(self, sent):
-        return self.taken(self.mediator.from_agent(sent))
-
-    def latest(self, kind):
-        return next(event for event in reversed(self.events) if isinstance(event, kind))
-
-    def order(self, action, text="", turn=None):
-        asked = self.latest(ev.RequestOpened).request if action in ("approve", "deny") else None
-        return self.taken(self.mediator.carry_out(Order(action, SessionKey("", "", "s"), text, turn, asked)))
-
-    def in_turn(self, action, text=""):
-        return self.order(action, text, self.latest(ev.TurnStarted).turn)
-
-    @property
-    def offer(self):
-        return next(e.agent for e in reversed(self.events) if isinstance(e, ev.SessionInfo) and e.agent)
-
-
-def busy(*agent, **more):
-    wire = Wire(*agent, **more)
-    wire.editor(prompt(2))
-    return wire
 
 
 def parsed(*lines):
@@ -222,3 +178,11 @@ def test_no_other_route_may_cut_the_turn_or_end_other_sessions():
 def test_a_damaged_message_is_passed_on_and_noted():
     routed = Wire().mediator.from_agent(b'{"jsonrpc":\n')
     assert (routed.to_launcher, [type(event) for event in routed.events]) == (b'{"jsonrpc":\n', [ev.Notice])
+
+
+def test_a_line_that_raises_is_not_passed_on_again(monkeypatch):
+    wire = busy()
+    monkeypatch.setitem(HANDLERS, "plan", lambda: None)
+    with pytest.raises(TypeError):
+        wire.agent(update("plan"))
+    assert wire.agent(says("Hi"))[1] == parsed(says("Hi"))

@@ -38,7 +38,9 @@ def request_closed(fold: FoldState, event: ev.RequestClosed) -> None:
     if view.requests.pop(event.request, None):
         view.resumed, view.last_answer = event.time, event
         view.closed_requests.append(
-            RequestEnd(event.request, event.time, event.answer, answers=event.answers)
+            RequestEnd(
+                event.request, event.time, event.answer, answers=event.answers, tentative=event.tentative
+            )
         )
         del view.closed_requests[:-REMEMBERED]
         fold.keep(event)
@@ -47,3 +49,7 @@ def request_closed(fold: FoldState, event: ev.RequestClosed) -> None:
         if end and not end.answers:
             end.answers, end.dropped = event.answers, False
             fold.keep(event)
+    elif not event.tentative:
+        for end in view.closed_requests:
+            if end.tentative and (end.request, end.answer) == (event.request, event.answer):
+                end.tentative = False

@@ -21,6 +21,7 @@ class Dialect(NamedTuple):
     titles_commands: bool = False  # it sends no arguments, but a command's title is the whole command
     usage: Literal["turn", "process", "last request"] = "turn"  # what the tokens at a turn's end cover
     prompt_ends_turn: bool = False  # a second prompt cancels the first, which may be answered only later
+    names_sub_agents: bool = False  # it marks a sub-agent's calls with the id that its record has for it
     ends_with_cost: bool = False  # the cost is told once, as a turn ends
     # Chunks with no `messageId` that the program itself wrote, by their start.
     remark: re.Pattern[str] | None = None
@@ -52,6 +53,7 @@ _KNOWN = {
         compacts="when idle",
         compaction_sign="words",
         usage="process",
+        names_sub_agents=True,
         remark=re.compile("Info: "),
         retry=re.compile(r"Info: (?P<cause>Request failed.*)Retrying"),
         fault=re.compile("Error: "),

@@ -39,12 +39,16 @@ class Connection(Decoder):
     protocol: int = 1
     takes_steering: bool = False
     hears_client: bool = False  # false for a log of the agent's output alone
+    relays_as: str = ""  # how the ids of the relay's own requests begin; empty for a saved log
     opened: int = 0  # sessions so far
     asked: list[Asked] = []
     sessions: dict[str, Conversation] = {}  # the one that was last heard of comes last
 
     def decode(self, record: bytes) -> Sequence[ev.Event]:
-        return [event for message in wire.parse(record) for event in self.take(message)]
+        messages = (
+            wire.as_sent(saved) for saved in wire.parse(record) if saved.get("_direction") != "stderr"
+        )
+        return [event for message in messages for event in self.take(message)]
 
     def take(self, message: Json, by_client: bool | None = None) -> Events:
         """A saved log does not say who sent a message, so there that is told from the message."""
@@ -59,6 +63,9 @@ class Connection(Decoder):
             yield from self._answer(asked, message)
         elif by_client is None:
             yield from self._answer_to_unseen(message)
+
+    def is_own(self, request_id: str) -> bool:
+        return bool(self.relays_as) and request_id.startswith(f'"{self.relays_as}')
 
     # Sessions
 
@@ -104,10 +111,11 @@ class Connection(Decoder):
             yield from self._update(name, object_at(params, "update"))
         elif method == wire.PROMPT and name and request_id:
             yield from self._open(name)
-            yield from self.sessions[name].prompted(request_id, wire.words_of(objects_at(params, "prompt")))
+            text = wire.words_of(objects_at(params, "prompt"))
+            yield from self.sessions[name].prompted(request_id, text, self.is_own(request_id))
         elif method in (wire.PERMISSION, wire.ELICITATION) and name and request_id:
             yield from self._open(name)
-            yield from self.sessions[name].asked(request_id, method, params)
+            yield from self.sessions[name].asked(request_id, method, params, bool(self.relays_as))
         elif method == wire.CANCEL:
             for session in self.family_of(name):
                 if session.turn:
@@ -138,6 +146,7 @@ class Connection(Decoder):
             session = self.sessions[name]
             if not (self.hears_client or session.turn) and self.protocol == 1 and kind in updates.WORK:
                 yield from session.begin(Turn())
+            yield from session.works() if kind in updates.OF_A_TURN else ()
             yield from handler(session, update)
         elif not kind.startswith("_"):
             yield from unknown_unless(kind, updates.SKIPPED)
@@ -243,5 +252,5 @@ WIRE = Format(
     version=1,
     decoder=Connection,
     role="stream",
-    recognise=lambda records: any(map(wire.is_acp, records)),
+    recognise=lambda records: any(wire.is_acp(wire.as_sent(record)) for record in records),
 )

@@ -14,7 +14,7 @@ from turnwatch.runtimes.acp import errors, requests
 from turnwatch.runtimes.acp.agents import Dialect, dialect_of
 from turnwatch.runtimes.acp.calls import ENDS, MOST_KEPT, STOPPED, Call, printed_in
 from turnwatch.runtimes.acp.requests import Request
-from turnwatch.runtimes.acp.wire import PERMISSION, WITHDRAWN, Json, count_at, object_at, text_at
+from turnwatch.runtimes.acp.wire import PERMISSION, REJECTIONS, WITHDRAWN, Json, count_at, object_at, text_at
 from turnwatch.runtimes.decoding import cap
 
 Events = Iterator[ev.Event]
@@ -33,6 +33,7 @@ class Turn(msgspec.Struct, omit_defaults=True):
     text: str | None = None
     name: str = ""  # once it has begun, unless it compacts
     compacts: bool = False
+    unheard: bool = False  # the prompt is the operator's, and the agent has not shown that it has it
     waited: bool = False  # behind another
     steered: bool = False  # a steer that came too late began it
     running: bool = False  # as version 2 says
@@ -60,6 +61,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
     finished: list[str] = []  # the latest calls and compactions, since updates can follow the end
     compaction: str = ""  # the id of the one that runs
     requests: dict[str, Request] = {}  # by their ids on the wire
+    unheard: dict[str, Request] = {}  # the operator answered them, and the agent has not shown that it knows
 
     @property
     def dialect(self) -> Dialect:
@@ -71,9 +73,9 @@ class Conversation(msgspec.Struct, omit_defaults=True):
 
     # Turns
 
-    def prompted(self, prompt_id: str, text: str) -> Events:
+    def prompted(self, prompt_id: str, text: str, by_operator: bool = False) -> Events:
         compacts = self.dialect.compacts != "never" and bool(_COMPACT.match(text))
-        turn = Turn(prompt_id, text, compacts=compacts)
+        turn = Turn(prompt_id, text, compacts=compacts, unheard=by_operator and not compacts)
         if self.turn and self.turn.prompt_id and not self.dialect.prompt_ends_turn:
             self.queued.append(replace(turn, text=preview(text, MOST_KEPT), waited=True))
             cap(self.queued, REMEMBERED)
@@ -92,15 +94,25 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             return
         turn.name = self._new_name()
         yield ev.TurnStarted(self.id, 0, turn.name)
-        if turn.text is not None:
+        if turn.text is not None and not turn.unheard:
             yield ev.Prompt(self.id, 0, turn.text)
             turn.text = ""
+
+    def works(self) -> Events:
+        """The agent shows that it is at work. The operator's prompt is told only now, since it is the receipt."""
+        if (turn := self.turn) and turn.unheard:
+            yield ev.Prompt(self.id, 0, turn.text or "")
+            turn.text, turn.unheard = "", False
 
     def answered(self, prompt_id: str, answer: Json) -> Events:
         """In version 1 the answer to a prompt ends its turn. In version 2 it only accepts the prompt."""
         ending = {"error": answer["error"]} if answer.get("error") else object_at(answer, "result")
         accepted = "messageId" in ending and "stopReason" not in ending
         if self.turn and self.turn.prompt_id == prompt_id:
+            if self.turn.unheard and count_at(ending, "error", "code") in REJECTIONS:
+                yield ev.Steer(self.id, 0, self.turn.text or "", "dropped")
+            else:
+                yield from self.works()
             if not accepted:
                 yield from self.end(ending)
                 yield from self.begin(self.queued.pop(0)) if self.queued else ()
@@ -128,6 +140,8 @@ class Conversation(msgspec.Struct, omit_defaults=True):
                 yield from self.begin(self.queued.pop(0) if self.queued else Turn())
             if self.turn:
                 self.turn.running = True
+            yield from self.works()
+            yield from self.waits_no_more() if state["state"] == "running" else ()
         # A new session may say that it is idle just after its first prompt was sent.
         elif state.get("state") == "idle" and self.turn and (self.turn.running or state.get("stopReason")):
             yield from self.end(state)
@@ -151,6 +165,8 @@ class Conversation(msgspec.Struct, omit_defaults=True):
                 yield call.ended(self.id, {}, cancelling=False)
         for request_id in list(self.requests):
             yield from self.closed(request_id, None)
+        yield from () if cancelled or failure else self.waits_no_more()
+        self.unheard.clear()
         if (usage := object_at(ending, "usage")) and self.dialect.usage != "last request":
             read, written = count_at(usage, "inputTokens"), count_at(usage, "outputTokens")
             total = self.dialect.usage == "process"
@@ -221,6 +237,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             if self.turn:
                 self.turn.fault, self.turn.retries = "", 0
             yield from self.said()
+        yield from self._answers_shown_by(call_id, update)
         if call.owner:
             yield from self.sub_agent_worked(call.owner)
         elif status in ENDS:
@@ -228,7 +245,7 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             yield call.ended(self.id, update, cancelling=bool(self.turn and self.turn.cancelling))
         elif before is None or (call.started(self.id) != before and not call.cut):
             yield call.started(self.id, reused and before is None)
-        elif update.get("content") or printed_in(update):
+        elif (update.get("content") or printed_in(update)) and not call.denied:
             yield ev.Progress(self.id, 0, call_id)
         if status in ENDS:
             self._finish(call_id)
@@ -265,7 +282,8 @@ class Conversation(msgspec.Struct, omit_defaults=True):
 
     # Requests
 
-    def asked(self, request_id: str, method: str, params: Json) -> Events:
+    def asked(self, request_id: str, method: str, params: Json, is_live: bool) -> Events:
+        yield from self.works()
         yield from self.said()
         name = self._new_name()
         if method == PERMISSION:
@@ -274,19 +292,45 @@ class Conversation(msgspec.Struct, omit_defaults=True):
             # Its arguments are often only a part of the call's, so they must not replace those.
             yield from () if call_id in self.calls else self.call_updated(subject)
             call = requests.as_asked(self.calls.get(call_id) or Call(""), subject)
-            self.requests[request_id] = Request(name, call.id, requests.options_of(params))
-            yield requests.approval(self.id, name, params, call, self.cwd, self.dialect)
+            # The record shows it on the sub-agent, and only on that row are the two taken for one.
+            asker = call.owner if call.owner and is_live and self.dialect.names_sub_agents else self.id
+            yield from [ev.SessionInfo(asker, parent=self.id, runtime=self.dialect.runtime)] * (
+                asker != self.id
+            )
+            self.requests[request_id] = Request(name, asker, call.id, requests.options_of(params))
+            yield requests.approval(asker, name, params, call, self.cwd, self.dialect)
         else:
-            self.requests[request_id] = Request(name)
+            self.requests[request_id] = Request(name, self.id)
             yield requests.question(self.id, name, params)
         cap(self.requests, MOST_OPEN)
 
     def closed(self, request_id: str, result: object) -> Events:
+        self.unheard.pop(request_id, None)  # the agent withdrew it as the answer was on its way
         if request := self.requests.pop(request_id, None):
             answer = request.answer_in(result)
             if answer == "denied" and (call := self.calls.get(request.call)):
                 call.denied = True
-            yield ev.RequestClosed(self.id, 0, request.name, answer)
+            if request.ordered:
+                self.unheard[request_id] = request
+                cap(self.unheard, MOST_OPEN)
+            yield ev.RequestClosed(request.session, 0, request.name, answer, tentative=bool(request.ordered))
+
+    def waits_no_more(self) -> Events:
+        """The agent shows that it has all its answers."""
+        return map(self._heard, list(self.unheard))
+
+    def _answers_shown_by(self, call_id: str, update: Json) -> Events:
+        for request_id, request in list(self.unheard.items()):
+            if request.call != call_id:
+                continue
+            if request.is_taken_by(update) and not (self.turn and self.turn.cancelling):
+                yield self._heard(request_id)
+            elif update.get("status") in ENDS:
+                del self.unheard[request_id]
+
+    def _heard(self, request_id: str) -> ev.RequestClosed:
+        request = self.unheard.pop(request_id)
+        return ev.RequestClosed(request.session, 0, request.name, request.ordered)
 
     # Compactions
 

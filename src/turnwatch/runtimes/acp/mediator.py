@@ -27,8 +27,8 @@ class AcpMediator(Mediator):
     actions = ("cancel", "approve", "deny", "steer", "compact")
 
     def __init__(self) -> None:
-        self._connection = Connection(os.urandom(4).hex())
-        self._own_prefix = f"turnwatch-{self._connection.source}-"
+        name = os.urandom(4).hex()
+        self._connection = Connection(name, relays_as=f"turnwatch-{name}-")
         self._sent = 0
         self._answered: dict[str, None] = {}  # the agent's requests, to which the editor's answer is dropped
         self._held: list[tuple[Json, bytes]] = []  # the editor's prompts, while one of ours runs
@@ -45,7 +45,9 @@ class AcpMediator(Mediator):
 
     def from_agent(self, line: bytes) -> Routed:
         messages = self._read(line)
-        is_own = len(messages) == 1 and "method" not in messages[0] and self._is_own(id_of(messages[0]))
+        is_own = (
+            len(messages) == 1 and "method" not in messages[0] and self._connection.is_own(id_of(messages[0]))
+        )
         if not is_own:
             self._routed.to_launcher += line
         for message in messages:
@@ -60,11 +62,10 @@ class AcpMediator(Mediator):
         return self._finish()
 
     def carry_out(self, order: Order) -> Routed:
-        session = self._connection.sessions.get(order.key.id)
-        if session is None:
-            raise Refused("the editor has closed that session")
         if order.action in ("approve", "deny"):
-            self._decide(session, order)
+            self._decide(order)
+        elif (session := self._connection.sessions.get(order.key.id)) is None:
+            raise Refused("the editor has closed that session")
         elif (order.turn or "") != (session.turn.name if session.turn else ""):
             raise Refused("that turn is over" if order.turn else "a turn has started since you looked")
         elif obstacle := self._obstacle(session, order.action):
@@ -81,6 +82,7 @@ class AcpMediator(Mediator):
 
     def _read(self, line: bytes) -> list[Json]:
         """Plain text, such as a banner, is no damage."""
+        self._routed = Routed()  # if the last line raised, it was passed on, and must not be again
         messages = messages_in(line)
         if (
             not messages
@@ -112,14 +114,11 @@ class AcpMediator(Mediator):
             routed.events += self._new_offers()
         return routed
 
-    def _is_own(self, request_id: str) -> bool:
-        return request_id.startswith(f'"{self._own_prefix}')
-
     def _must_wait(self, prompt: Json) -> bool:
         """The editor thinks the session idle, and some agents would drop our turn for its prompt."""
         session = self._connection.session_named(object_at(prompt, "params"))
         turns = (session.turn, *session.queued) if session and self._input_open else ()
-        return any(turn and self._is_own(turn.prompt_id) for turn in turns)
+        return any(turn and self._connection.is_own(turn.prompt_id) for turn in turns)
 
     def _intercept(self, message: Json, line: bytes) -> bool:
         """Whether the editor's message is kept from the agent, for now or for good."""
@@ -189,7 +188,7 @@ class AcpMediator(Mediator):
     def _ask(self, method: str, session: Conversation, text: str) -> None:
         self._sent += 1
         params: Json = {"sessionId": session.id, "prompt": [{"type": "text", "text": text}]}
-        self._say({"id": f"{self._own_prefix}{self._sent}", "method": method, "params": params})
+        self._say({"id": f"{self._connection.relays_as}{self._sent}", "method": method, "params": params})
         if self._connection.protocol == 1:  # in version 2 the agent itself tells the editor
             update = {"sessionUpdate": "user_message_chunk", "content": {"type": "text", "text": text}}
             params = {"sessionId": session.id, "update": update}
@@ -223,13 +222,17 @@ class AcpMediator(Mediator):
             for request_id, request in list(member.requests.items()):
                 self._answer(request_id, {"action": "cancel"} if request.options is None else _DISMISSED)
 
-    def _decide(self, session: Conversation, order: Order) -> None:
-        found = next((each for each in session.requests.items() if each[1].name == order.request), None)
+    def _decide(self, order: Order) -> None:
+        waiting = (
+            each for session in self._connection.sessions.values() for each in session.requests.items()
+        )
+        meant = (order.key.id, order.request)
+        found = next((each for each in waiting if (each[1].session, each[1].name) == meant), None)
         if found is None:
             raise Refused("that request is no longer waiting")
         request_id, request = found
         option = _option_for(request, order.action)
-        request.refused = option is None
+        request.ordered = "approved" if order.action == "approve" else "denied"
         chosen = {"outcome": {"outcome": "selected", "optionId": option}}
         self._answer(request_id, _DISMISSED if option is None else chosen)
 

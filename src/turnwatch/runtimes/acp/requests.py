@@ -6,7 +6,7 @@ import msgspec
 
 from turnwatch.core import events as ev
 from turnwatch.runtimes.acp.agents import Dialect
-from turnwatch.runtimes.acp.calls import Call
+from turnwatch.runtimes.acp.calls import Call, printed_in
 from turnwatch.runtimes.acp.wire import Json, object_at, objects_at, text_at
 from turnwatch.runtimes.call_details import argument_lines, as_text, working_folder
 
@@ -15,15 +15,24 @@ class Request(msgspec.Struct, omit_defaults=True):
     """A request that is open."""
 
     name: str  # as the operator sees it: ids on the wire start from 0 in every process
+    session: str  # on which it is shown
     call: str = ""
     options: dict[str, str] | None = None  # the kind of each, by its id; None for a question
-    refused: bool = False  # the operator denied it, though it has no option for that
+    ordered: ev.Answer = ""  # by the operator
 
     def answer_in(self, result: object) -> ev.Answer:
         kind = (self.options or {}).get(text_at(result, "outcome", "optionId"), "")
         if kind.startswith("allow"):
             return "approved"
-        return "denied" if kind.startswith("reject") or self.refused else ""
+        return "denied" if kind.startswith("reject") else self.ordered
+
+    def is_taken_by(self, update: Json) -> bool:
+        """Whether an update of its call shows that the agent has the operator's answer."""
+        status = text_at(update, "status")
+        if self.ordered == "denied":  # OpenCode calls it `in_progress` even then
+            return status in ("failed", "cancelled")
+        has_output = not status and bool(update.get("content") or printed_in(update))
+        return has_output or status in ("in_progress", "completed", "failed")
 
 
 def options_of(params: Json) -> dict[str, str]:

@@ -15,6 +15,13 @@ SKIPPED = {
 }
 FACTS = ("session_info_update", "config_option_update")  # these hold in a replay too
 WORK = ("agent_message_chunk", "agent_thought_chunk", "tool_call")  # of version 1
+OF_A_TURN = (
+    *WORK,
+    "user_message",
+    "user_message_chunk",
+    "plan",
+    "compaction_update",
+)  # and not of one before
 
 
 def model_in(holder: Json) -> str:
@@ -109,6 +116,9 @@ def _info(session: Conversation, update: Json) -> Events:
         session.turn.failing = status == "systemError" or (session.turn.failing and status != "active")
         if status in ("idle", "systemError"):
             yield from _end_if_unanswered(session, session.turn)
+        elif status == "active" and value_at(codex, "threadStatus", "activeFlags") == []:
+            yield from session.works()
+            yield from session.waits_no_more()
 
 
 def _config(session: Conversation, update: Json) -> Events:

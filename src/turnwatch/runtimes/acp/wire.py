@@ -18,6 +18,7 @@ CANCEL, WITHDRAW = "session/cancel", "$/cancel_request"
 OPENINGS = ("session/new", "session/load", "session/resume", "session/fork")
 CLOSINGS = ("session/close", "session/delete")
 WITHDRAWN = -32800  # the error that answers a request which was cancelled
+REJECTIONS = (-32600, -32601, -32602, -32002)  # errors for a request that was not carried out at all
 
 _decode = msgspec.json.Decoder(Json | list[Json]).decode
 
@@ -34,6 +35,17 @@ def messages_in(line: bytes) -> list[Json]:
         return parse(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return [message for record in repair(line).records for message in parse(record)]
+
+
+def as_sent(saved: Json) -> Json:
+    """A message of a log, which may have it in an envelope, or as Zed's log view copies it."""
+    if "jsonrpc" in object_at(saved, "message"):
+        return object_at(saved, "message")
+    if saved.get("_type") != "response":
+        return {"jsonrpc": "2.0", **saved} if "_direction" in saved else saved
+    body = saved.get("params")
+    is_error = count_at(body, "code") is not None and bool(text_at(body, "message"))
+    return {"jsonrpc": "2.0", "id": saved.get("id"), "error" if is_error else "result": body}
 
 
 def as_line(message: Json) -> bytes:
