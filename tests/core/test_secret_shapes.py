@@ -14,7 +14,7 @@ from turnwatch.core.fold import Fold, plain_starts
 from turnwatch.core.previews import PREVIEW, both_ends, preview, preview_bytes, same_text
 from turnwatch.core.secrets import mask, mask_bytes
 from turnwatch.core.view import SessionKey, View
-from turnwatch.history.changes import Bookmark, prepare
+from turnwatch.history.changes import Bookmark, mask_changes, prepare
 
 BODY = "Ab1Cd2Ef3Gh4Ij5Kl6Mn7Op8Qr9St0Uv1Wx2Yz3a"
 HEX = "9fce0b1d" * 4
@@ -305,7 +305,9 @@ def test_a_batch_that_is_searched_at_once_stores_no_piece_of_a_secret(shape, sec
     assert fold.plain >= {f"plain → {number}" for number in range(len(texts))}
     for event in events:
         fold.apply(event)
-    (rows,) = prepare(0, Bookmark("s"), {"s": fold}, {}).views
+    change = prepare(0, Bookmark("s"), {"s": fold}, {})
+    mask_changes([change])
+    (rows,) = change.views
     stored = [event for *_, run in rows.runs for _, event in json.loads(run)]
     for (_, reply, started, ended), text in zip(zip(*[iter(stored)] * 4, strict=True), texts, strict=True):
         for kept in (reply["text"], started["summary"], ended["output"]):

@@ -63,3 +63,19 @@ def test_a_silent_parent_follows_its_sub_agent_between_ticks(monitor, monkeypatc
     wait_until(monitor, lambda found: [s.state for s in found] == ["waiting"] * 2)
     append(child, line("request_closed", request="r"))
     wait_until(monitor, lambda found: [s.state for s in found] == ["working"] * 2)
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_one_secret_among_many_appends_is_masked_wherever_it_is_stored(monitor, padding):
+    secret = "sk-" + "a1" * 12
+    for number in range(10):
+        in_a_turn(f"s{number}", **alive())
+    spool(
+        "request", header("request"), line("request_opened", request="r", text=f"{secret} {'x ' * padding}")
+    )
+    spool("header", header("header", warnings={"cancel": secret}), line("prompt", text="go"))
+    monitor.catch_up()
+    stored = "\n".join(monitor.history.db.iterdump())
+    assert b"[masked]".hex().upper() in stored
+    assert secret not in stored and secret.encode().hex().upper() not in stored
+    assert secret not in repr(monitor.snapshot.sessions)

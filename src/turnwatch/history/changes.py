@@ -1,10 +1,11 @@
-"""What was read from a source, encoded and masked beforehand so that saving it holds the lock briefly."""
+"""What was read from a source, encoded and masked before the transaction, so that saving it holds the lock briefly."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from turnwatch.core.events import CallEnded, Event
 from turnwatch.core.fold import Fold
@@ -15,6 +16,7 @@ from turnwatch.core.view import SessionKey, View
 
 EXTRA_RANK = max(RANK.values()) + 1  # of an error that no other view tells
 LONGEST_RUN = 256  # events in a row of the table, so that a long turn can be read in pages
+SEARCHED_TOGETHER = 16 << 10  # bytes of a change, below which it is searched for secrets with others
 
 Reread = Literal["", "whole", "with faults"]
 
@@ -24,7 +26,7 @@ _check_events = msgspec.json.Decoder(list[Event]).decode
 
 
 class Bookmark(msgspec.Struct, gc=False):
-    """How far a source has been read. Its `state` must be masked already."""
+    """How far a source has been read."""
 
     name: str
     format: str = ""
@@ -73,7 +75,9 @@ class ViewRows(msgspec.Struct, gc=False):
     runs: list[tuple[int, int, float, bytes]]
     errors: list[ErrorRow]
     rebuilt: bool
-    copied: bool = False  # the errors that this view has saved are another session's
+    copied: bool  # the errors that this view has saved are another session's
+    quoted: bytes  # all the text of the state and the rows that may hold a secret
+    view: View | None  # decoded from `state`
 
 
 class Rereading(msgspec.Struct, gc=False):
@@ -106,7 +110,7 @@ def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> 
     view, rows = fold.view, fold.rows
     state, rare_events = _encode(view), _encode(rows.rare_events)
     # Structs check no types until they are read back, and by then a decoder's slip would look like damage.
-    _check_view(state)
+    copy = _check_view(state)
     _check_events(rare_events)
     turns = [(turn.number, _encode(turn)) for turn in rows.turns]
     compactions = [(number, _encode(attempt)) for number, attempt in rows.compactions.items()]
@@ -115,17 +119,32 @@ def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> 
         for start in range(0, len(run.entries), LONGEST_RUN):
             page = run.entries[start : start + LONGEST_RUN]
             runs.append((run.turn, run.first + start, page[0].event.time, _encode(page)))
-    # Secrets are rare, and one search costs far less than one for each row.
     texts = "\n".join(rows.common_texts).encode(errors="replace")
     quoted = b"\n".join([state, rare_events, texts, *[blob for _, blob in turns + compactions]])
-    if mask_bytes(quoted) is not quoted:
-        state = mask_bytes(state)
-        turns = [(number, mask_bytes(blob)) for number, blob in turns]
-        compactions = [(number, mask_bytes(blob)) for number, blob in compactions]
-        runs = [(turn, first, time, mask_bytes(blob)) for turn, first, time, blob in runs]
     errors = list(_error_rows(fold, recorded_times)) if rows.errors else []
     about = (view.key, view.parent, RANK[view.role], view.updated)
-    return ViewRows(handle, *about, state, turns, compactions, runs, errors, rows.rebuilt, rows.copied)
+    gained = (turns, compactions, runs, errors)
+    return ViewRows(handle, *about, state, *gained, rows.rebuilt, rows.copied, quoted, copy)
+
+
+def mask_changes(changes: Sequence[Change]) -> None:
+    """Secrets are rare, and one search costs far less than one for each row, or for each small change."""
+    quoted = [b"\n".join([c.bookmark.state, *(rows.quoted for rows in c.views)]) for c in changes]
+    small = b"\n".join(text for text in quoted if len(text) < SEARCHED_TOGETHER)
+    small_are_plain = mask_bytes(small) is small
+    for change, text in zip(changes, quoted, strict=True):
+        if len(text) >= SEARCHED_TOGETHER or not small_are_plain:
+            change.bookmark = replace(change.bookmark, state=mask_bytes(change.bookmark.state))
+            for rows in change.views:
+                _mask_rows(rows)
+
+
+def _mask_rows(rows: ViewRows) -> None:
+    if mask_bytes(rows.quoted) is not rows.quoted:
+        rows.state, rows.view = mask_bytes(rows.state), None
+        rows.turns = [(number, mask_bytes(blob)) for number, blob in rows.turns]
+        rows.compactions = [(number, mask_bytes(blob)) for number, blob in rows.compactions]
+        rows.runs = [(turn, first, time, mask_bytes(blob)) for turn, first, time, blob in rows.runs]
 
 
 def _error_rows(fold: Fold, recorded_times: Mapping[int, float]) -> Iterator[ErrorRow]:

@@ -14,6 +14,7 @@ from typing import TypeVar
 import msgspec
 
 from turnwatch.core.secrets import mask_bytes
+from turnwatch.core.view import View
 from turnwatch.history.schema import APPLICATION_ID, MIGRATIONS, VERSION, checksum
 from turnwatch.paths import make_private
 
@@ -39,6 +40,9 @@ class History:
         self.path = path
         self.warning: str | None = None
         self.in_memory = False
+        self.just_saved: dict[
+            int, tuple[bytes, View]
+        ] = {}  # by id, with its state: it need not be decoded again
         self._address = self._new_address()
         self._local = threading.local()
         self._anchor: sqlite3.Connection | None = None

@@ -1,12 +1,12 @@
 """Saving what was read from a source, with its read position, in one transaction."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from turnwatch.core.view import View
 from turnwatch.history import rereading
-from turnwatch.history.changes import Bookmark, Change, ViewRows
+from turnwatch.history.changes import Bookmark, Change, ViewRows, mask_changes
 from turnwatch.history.error_writer import save_errors
 from turnwatch.history.sessions import decode_view
 from turnwatch.history.store import History, UnreadableRow, storable
@@ -21,9 +21,11 @@ SELECT 1 + max(
 """
 
 
-def save(history: History, changes: Iterable[Change]) -> set[str]:
+def save(history: History, changes: Sequence[Change]) -> set[str]:
     """Returns the sources that another writer had moved on meanwhile. Nothing of theirs is saved."""
+    mask_changes(changes)
     overtaken = set()
+    history.just_saved = {}
     with history.transaction() as db:
         (revision,) = db.execute(_NEXT_REVISION).fetchone()
         db.execute("REPLACE INTO meta VALUES ('revision', ?)", (revision,))
@@ -61,7 +63,10 @@ def _save_change(history: History, change: Change, revision: int) -> bool:
         rereading.begin(db, source, generation, change.rereading)
     for rows in change.views:
         view = _save_view(history, source, bookmark.generation, revision, rows)
-        db.executemany("REPLACE INTO turns VALUES (?, ?, ?)", [(view, *row) for row in rows.turns])
+        if rows.view:
+            history.just_saved[view] = (rows.state, rows.view)
+        if rows.turns:
+            db.executemany("REPLACE INTO turns VALUES (?, ?, ?)", [(view, *row) for row in rows.turns])
         db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", [(view, *row) for row in rows.runs])
         if rows.compactions:
             db.executemany(

@@ -96,7 +96,7 @@ class Presences:
             few = None
             if changed is not None and not probed.awaited:
                 few = [*changed, *(session for session in pinned if _knows(runtime, probed, session.key))]
-                if not any(runtime.probes_each_alone or not session.key.host for session in few):
+                if not any(runtime.probes_each_alone or _knows(runtime, probed, s.key) for s in few):
                     continue
                 few = few if runtime.probes_each_alone and not probed.doubted else None
             probed.outdated |= probed.awaited and (changed is None or bool(changed))

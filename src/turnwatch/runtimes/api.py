@@ -263,8 +263,9 @@ class Runtime:
     def probe(self, sessions: Sequence[Session]) -> Mapping[SessionKey, Presence]:
         """The present of these sessions (of every runtime: pick yours), and of live ones that they lack.
 
-        Called every few seconds, when a turn starts or ends, and just before an action. Leave out a session
-        of which nothing is certain. Keep it to a few milliseconds for fifty sessions.
+        Called every few seconds. For its own sessions and those that it has told of, also when a turn starts or
+        ends, and just before an action. Leave out a session of which nothing is certain. Keep it to a few
+        milliseconds for fifty sessions.
         """
         return {}
 

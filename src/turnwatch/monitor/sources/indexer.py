@@ -16,7 +16,6 @@ from turnwatch.core.events import Event, Prompt, SessionInfo, TurnStarted, Unkno
 from turnwatch.core.fold import MOST_UNKNOWN_KINDS, Fold, plain_starts
 from turnwatch.core.merge import UNDATED
 from turnwatch.core.previews import preview
-from turnwatch.core.secrets import mask_bytes
 from turnwatch.core.view import SessionKey, View
 from turnwatch.history.changes import Bookmark, Change, Reread, Rereading, prepare
 from turnwatch.history.store import History, storable
@@ -94,7 +93,8 @@ class Indexer:
             self._uncontested_reads = (
                 self._uncontested_reads + 1 if stored.token == self.bookmark.token else 0
             )
-        format = self._given_format or registry.format_named(stored.format)
+        known = self._format if self._format and self._format.name == stored.format else None
+        format = self._given_format or known or registry.format_named(stored.format)
         current = format is not None and (format.name, format.version) == (stored.format, stored.version)
         pruned = not stored.position
         if (current or pruned) and stored.signature == signature:
@@ -198,7 +198,7 @@ class Indexer:
             before.generation,
             signature,
             before.position if self._format else "",
-            mask_bytes(msgspec.json.encode(self._state)),
+            msgspec.json.encode(self._state),
         )
         change = prepare(before.token, self.bookmark, self._touched, self._recorded_times)
         change.rereading, change.reread = self._rereading, reread
