@@ -28,6 +28,10 @@ FAIL_THE_FIRST_INPUT = """
     CREATE SEQUENCE agent.tries; GRANT ALL ON agent.tries TO tenant;
     ALTER TABLE agent.input_receipts ADD try int, ALTER try SET DEFAULT 1 / (nextval('agent.tries') - 1)
 """
+RUNS_AT_WORK = "SELECT count(*) FROM agent.runs WHERE lease_owner IS NOT NULL"
+CLAIM_EVENTS = (
+    "UPDATE agent.sessions SET last_event_seq = last_event_seq + {}, updated_at = now() WHERE id = '{}'"
+)
 # The one session, for as many other tenants.
 COPY_999_TIMES = "".join(
     f"INSERT INTO agent.{table} SELECT (jsonb_populate_record(one, jsonb_build_object('tenant_id', n{more}))).* "
@@ -120,14 +124,16 @@ def test_sessions_show_live_and_every_action_is_confirmed(postgres, home):
 
         host.say("hang")
         shown(monitor, session, lambda hung: hung.calls)
-        asks, hangs = (host.command("child", "acme", session, prompt) for prompt in ("ask", "hang"))
+        asks = host.command("child", "acme", session, "ask")
         child = shown(monitor, asks, state="waiting", parent=session, prompt="ask")
         shown(monitor, session, state="waiting", waits_with=child.key)
         confirm(monitor, "approve", child)
         shown(monitor, asks, last_turn="completed", parent=session)
+        waits, hangs = (host.command("child", "acme", session, prompt) for prompt in ("ask", "hang"))
         shown(monitor, hangs, lambda hung: hung.calls, parent=session)
-        confirm(monitor, "cancel", shown(monitor, session, state="working"))
+        confirm(monitor, "cancel", shown(monitor, session, state="waiting"))
         shown(monitor, hangs, last_turn="cancelled", parent=session)
+        confirm(monitor, "cancel", shown(monitor, waits, state="waiting"))  # the platform left it waiting
 
         fork = host.command("fork", "acme", session)
         host.command("say", "acme", fork, "Hello")
@@ -138,7 +144,14 @@ def test_sessions_show_live_and_every_action_is_confirmed(postgres, home):
         # No session is read or reached without its own owner's context.
         hidden = [host.command("new", tenant) for tenant in ("private", "mistaken")]
         shown(monitor, host.new("other"), state="idle")
-        assert {each["id"] for each in objects("sessions", "--all")} == {session, asks, hangs, fork, host.id}
+        assert {each["id"] for each in objects("sessions", "--all")} == {
+            session,
+            asks,
+            waits,
+            hangs,
+            fork,
+            host.id,
+        }
         for each in hidden:
             with pytest.raises(Refused, match="does not follow"):
                 send_message(lines_of(host)[0]["socket"], Message("steer", each, text="Hello"))
@@ -188,6 +201,16 @@ def test_restarts_and_outages_lose_nothing_and_the_export_agrees(postgres, home)
         back = shown(monitor, unseen, state="idle", prompt="Hello", last_turn="completed", alive=True)
         assert (back.counts.prompts, back.counts.tool_calls) == (3, 3)
         confirm(monitor, "compact", back)
+
+        # Events that cannot be read put only their own session in doubt.
+        shown(monitor, unseen, state="idle")
+        wait_for(lambda: postgres.sql(RUNS_AT_WORK) == "0\n")
+        postgres.sql(CLAIM_EVENTS.format(1, unseen))
+        shown(monitor, unseen, state="unknown")
+        shown(monitor, session, state="waiting")
+        postgres.sql(CLAIM_EVENTS.format(-1, unseen))
+        host.command("say", "acme", unseen, "Again")
+        shown(monitor, unseen, state="idle", prompt="Again", last_turn="completed")
 
         waiting = shown(monitor, session, state="waiting")
         assert waiting.pending.request == request

@@ -81,7 +81,7 @@ fn header(socket: Option<&Socket>) -> Value {
         "warnings": {
             "steer": STEER_WARNING,
             "deny": "A rejection fails the whole run, not only this call.",
-            "cancel": "This also cancels the run's child runs. A queued prompt will start.",
+            "cancel": "Its child runs end too, unless they wait for a person. A queued prompt will start.",
         },
     });
     link::header(RUNTIME, "", socket, particulars)
@@ -194,6 +194,8 @@ impl Follower<'_> {
                         behind.due = Instant::now() + AFTER_TROUBLE;
                     }
                 }
+            } else if behind.due.elapsed() >= PATIENCE {
+                self.doubt(&behind.head.session, "cannot keep up with the platform's events");
             }
             done &= behind.due > Instant::now();
             self.behind.put(behind);
