@@ -42,8 +42,8 @@ def installed_command(event):
 class HookedAgent:
     """It reads keys from a terminal of its own."""
 
-    def __init__(self, home, *flags, piped=False):
-        program = home / "docker-agent"
+    def __init__(self, home, *flags, piped=False, name="docker-agent"):
+        program = home / name
         if not program.exists():
             program.symlink_to(sys.executable)
         self.keyboard, terminal = pty.openpty()

@@ -1,6 +1,7 @@
 """The hooks: installing them, what they log of a real run, and the orders that they take."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -20,6 +21,8 @@ from turnwatch.runtimes.docker_agent.addon.wording import CANCELLED, HOLDING
 from turnwatch.runtimes.docker_agent.drop_in import DropIn
 from turnwatch.runtimes.keys import LeftUnfinished
 
+LOCAL = "agents:\n  root:\n    sub_agents: [reviewer:catalog/reviewer]\n"
+NOBODY = ("deny", "This run has nobody to ask.")
 BLOCK = {"decision": "block", "reason": CANCELLED}
 
 
@@ -57,7 +60,7 @@ def verdict(output):
 
 def held(agent):
     agent.begin(payload("permission_request"))
-    return wait_for(lambda: (session := now()).pending and session)
+    return wait_for(lambda: next((each for each in read(age=0).sessions if each.pending), None))
 
 
 def test_install_doctor_and_uninstall(home, monkeypatch):
@@ -171,16 +174,54 @@ def test_a_held_approval_takes_an_order_and_gives_way_to_the_user(launch):
         (["--exec"], False, False, None, True),
         ([], True, False, None, True),
         (["--exec"], True, True, None, True),
-        (["--exec", "--json"], False, False, ("deny", "This run has nobody to ask."), False),
+        (["--exec", "--json"], False, False, NOBODY, False),
+        (["--exec", "server is down"], False, True, NOBODY, False),
+        (["--exec", "--hook-pre-tool-use=judge"], False, True, None, True),
     ],
 )
 def test_other_launches_are_never_held(launch, home, flags, own_hook, piped, expected, shown):
-    (home / "agent.yaml").write_text("hooks: {permission_request: []}" if own_hook else "agents: {}")
+    (home / "agent.yaml").write_text(LOCAL + "    hooks: {permission_request: []}" if own_hook else LOCAL)
     agent = launch(*flags, "agent.yaml", piped=piped)
     with attending():
         agent.fire("session_start")
         assert verdict(agent.fire("permission_request")) == expected
     assert bool(now().pending) == shown
+
+
+def test_a_rejection_is_certain_only_for_an_agent_of_the_local_file(launch, home):
+    (home / "agent.yaml").write_text(LOCAL)
+    agent = launch("--exec", "agent.yaml", piped=True)
+    assert agent.fire("permission_request", CHILD) is None
+    shutil.rmtree(state_folder())
+    state_folder().touch()
+    assert verdict(agent.fire("permission_request")) == NOBODY
+
+
+def test_a_program_of_any_name_takes_orders_by_its_hooks_and_no_signal(launch):
+    """It has no terminal either, and the hook at its start did not run."""
+    agent = launch(name="renamed", piped=True)
+    with attending():
+        session = held(agent)
+        assert (session.state, sorted(session.can)) == ("waiting", ["approve", "cancel", "deny", "steer"])
+        send("approve", session)
+        assert verdict(agent.output()) == ("allow", "")
+    assert "not named `docker-agent*`" in RUNTIME.probe([session])[session.key].hint
+    agent.process.kill()
+    agent.process.wait()
+    assert now().state == "ended"
+
+
+@pytest.mark.parametrize(("cancelled", "outcome"), [(True, ("cancelled", 0)), (False, ("failed", 1))])
+def test_a_blocked_run_is_a_cancel_only_if_this_hook_blocked_it(launch, cancelled, outcome):
+    agent = launch()
+    agent.fire("session_start")
+    if cancelled:
+        send("cancel", now())
+        assert agent.fire("before_llm_call") == BLOCK
+        agent.fire("turn_end", hook_event_name="on_error", notification_message="Blocked by a hook")
+    agent.fire("turn_end", reason="hook_blocked")
+    agent.fire("session_end")
+    assert (now().last_turn, now().counts.errors) == outcome
 
 
 def test_in_tmux_the_dialog_opens_with_a_tag(launch, monkeypatch):

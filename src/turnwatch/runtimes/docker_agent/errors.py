@@ -63,7 +63,7 @@ _SHELL_ERRORS: tuple[tuple[re.Pattern[str], CallOutcome, str], ...] = (
 
 def is_cancel(message: str) -> bool:
     """Whether an error is only turnwatch's hook ending the run, which the runtime reports as `hook_blocked`."""
-    return message.removeprefix(CALL_ERROR) == CANCELLED
+    return CANCELLED in message
 
 
 def is_compaction_error(native: str, message: str) -> bool:

@@ -39,8 +39,8 @@ _STEER = (
     "It lasts for this turn: the agent does not store it."
 )
 _IN_ITS_DIALOG = (
-    "its own dialog has the request: answer it there. Outside tmux, an approval waits for turnwatch "
-    "only if the app was open when it came, and until somebody uses the agent's terminal"
+    "its own dialog has the request: answer it there. To answer the next from here, run the agent in tmux "
+    "or with `--listen 127.0.0.1:0`, or keep the app open (`tail` is not enough) and its terminal untouched"
 )
 _OVER = "that turn is over"
 
@@ -48,16 +48,17 @@ _OVER = "that turn is over"
 class HookedTurn(msgspec.Struct, frozen=True):
     """A turn whose hooks report, and the controls built on them. Any thread may call it."""
 
-    instance: Instance
+    pid: int
+    instance: Instance | None  # if it is known to be Docker Agent: no other process gets keys
     box: Mailbox
 
     @classmethod
-    def of(cls, instance: Instance, view: View) -> "HookedTurn | None":
-        """`view` is that of the instance's hook log."""
+    def of(cls, pid: int, instance: Instance | None, view: View) -> "HookedTurn | None":
+        """`view` is that of the process's hook log."""
         if (turn := view.open_turn) is None:
             return None
-        boxes = mailboxes(str(state_folder()), instance.process.pid, view.key.id)
-        return next((cls(instance, box) for box in boxes if box.turn == turn.id), None)
+        boxes = mailboxes(str(state_folder()), pid, view.key.id)
+        return next((cls(pid, instance, box) for box in boxes if box.turn == turn.id), None)
 
     def status(self, session: Session) -> Status:
         """No hook may run when it asks for more iterations, so only its standing still shows that."""
@@ -81,7 +82,7 @@ class HookedTurn(msgspec.Struct, frozen=True):
         return {"approve": decide, "deny": decide}
 
     def cancel(self) -> dict[Action, Control]:
-        if pane := pane_of(self.instance.process):
+        if pane := self._pane():
             via, warning = f"hook, and keys to {pane.name}", _WITH_ESC
         else:
             via, warning = "hook, once a running call has finished", _BETWEEN_STEPS
@@ -90,8 +91,11 @@ class HookedTurn(msgspec.Struct, frozen=True):
     def _route(self) -> str:
         return self.box.get("about").get("route", "")
 
+    def _pane(self) -> Terminal | None:
+        return pane_of(self.instance.process) if self.instance else None
+
     def _dialog_pane(self) -> Terminal | None:
-        return pane_of(self.instance.process) if self._route() == launch.KEYS else None
+        return self._pane() if self._route() == launch.KEYS else None
 
     def _put(self, name: str, **fields: str) -> None:
         try:
@@ -102,7 +106,7 @@ class HookedTurn(msgspec.Struct, frozen=True):
     def _in_dialogs(self) -> dict[str, str]:
         """The calls of this turn, its root's and their sub-sessions' that wait for a dialog, by tag."""
         root, found = self.box.root.path, {}
-        for box in mailboxes(str(state_folder()), self.instance.process.pid):
+        for box in mailboxes(str(state_folder()), self.pid):
             for asked in map(box.get, box.names("asked-")) if box.root.path == root else ():
                 if asked and not os.path.exists(box.socket(asked["call"])):
                     found[asked["tag"]] = asked["call"]
@@ -128,7 +132,7 @@ class HookedTurn(msgspec.Struct, frozen=True):
     def _cancel(self, order: Order, session: Session) -> None:
         waiting, pane = self._in_dialogs(), self._dialog_pane()
         if (waiting and not pane) or any(r.kind == "question" or not r.call for r in session.requests):
-            raise Refused("a dialog waits in its terminal, and no hook runs until that is answered")
+            raise Refused("a dialog waits in its terminal, and no hook runs meanwhile: answer it there first")
         if pane and waiting:
             dialogs.shown_tag(pane, waiting)
         # From here on the hook denies what would ask, so no further dialog can open and take the `y` after Esc.
@@ -154,5 +158,5 @@ class HookedTurn(msgspec.Struct, frozen=True):
                 raise Refused(_OVER)
             return tui.read(screen)
 
-        if keyboard := Keyboard.of(self.instance.process, read):
+        if self.instance and (keyboard := Keyboard.of(self.instance.process, read)):
             interrupt(keyboard, self.instance.config_folder, order, session)

@@ -23,6 +23,10 @@ from turnwatch.runtimes.docker_agent.wire import Function, ToolCall
 MOST_SESSIONS = 64
 _TRIGGERS: dict[str, ev.Trigger] = {"manual": "manual", "threshold": "threshold", "overflow": "overflow"}
 _ANSWERS: dict[str, ev.Answer] = {"allow": "approved", "deny": "denied"}
+_OUTCOMES: dict[str, ev.TurnOutcome] = {  # by why the last step ended
+    **dict.fromkeys(INTERRUPTED, "cancelled"),
+    **dict.fromkeys(("hook_blocked", "loop_detected"), "failed"),
+}
 Events = list[ev.Event]
 
 
@@ -65,7 +69,7 @@ class _Run(msgspec.Struct, omit_defaults=True):
     child: bool = False
     streamed: bool = False  # its event stream shows requests and overflows
     reason: str = ""  # why its latest step ended
-    outcome: ev.TurnOutcome | None = None  # once an error has told
+    outcome: ev.TurnOutcome | None = None  # once an error or a cancel has told
     answered: float = 0.0  # when the model gave its last word
     calls: list[str] = []  # those that run
     compacting: bool = False
@@ -134,17 +138,21 @@ def _ended(line: _Record, run: _Run) -> Events:
         return dropped
     # A stop at a limit looks like Esc, and so does a failure before the first step. The database tells, and leads.
     unsure = run.outcome is None and not run.reason
-    outcome = run.outcome or ("cancelled" if run.reason in INTERRUPTED or unsure else "completed")
+    outcome = run.outcome or ("cancelled" if unsure else _OUTCOMES.get(run.reason, "completed"))
     time = run.answered if outcome == "completed" and run.answered else line.time
     run.turn, run.calls, run.compacting = "", [], False
     events = [*dropped, ev.TurnEnded(session, time, outcome, tentative=unsure)]
     return [*events, ev.SessionEnded(session, line.time)] if run.child else events
 
 
+def _cancelled(line: _Record, run: _Run) -> Events:
+    run.outcome = "cancelled"
+    return []
+
+
 def _failed(line: _Record, run: _Run) -> Events:
-    if errors.is_cancel(line.error):
-        run.outcome = "cancelled"
-        return []
+    if run.outcome == "cancelled" or errors.is_cancel(line.error):
+        return _cancelled(line, run)
     run.outcome = "failed"
     return [keyed(errors.failure(line.session, line.time, "", line.error, fatal=True))]
 
@@ -205,6 +213,7 @@ _HANDLERS: dict[str, Callable[[_Record, _Run], Events]] = {
     "session_start": _started,
     "user_prompt_submit": _prompted,
     "turn_start": _step_started,
+    "before_llm_call": _cancelled,  # logged only when it stops the run
     "permission_request": _asked,
     "on_tool_approval_decision": _decided,
     "post_tool_use": _call_ended,
@@ -218,7 +227,7 @@ _HANDLERS: dict[str, Callable[[_Record, _Run], Events]] = {
 
 HOOK_LOG = Format(
     "docker-agent/hooks",
-    version=1,
+    version=2,
     decoder=HookLogDecoder,
     role="stream",
     recognise=lambda records: any(str(record.get("type")).startswith(LOG_TYPE) for record in records),

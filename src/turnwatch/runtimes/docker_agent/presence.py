@@ -10,12 +10,13 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
+from turnwatch.channels.processes import started_before
 from turnwatch.core.limits import SLACK
 from turnwatch.core.session import Session, Status
 from turnwatch.core.view import View
 from turnwatch.paths import spool_folder
 from turnwatch.runtimes.api import Presence
-from turnwatch.runtimes.docker_agent.addon.mailbox import log_name, log_prefix
+from turnwatch.runtimes.docker_agent.addon.mailbox import log_writer
 from turnwatch.runtimes.docker_agent.client import Server
 from turnwatch.runtimes.docker_agent.control import SessionApi
 from turnwatch.runtimes.docker_agent.find import RUN_PREFIX, Instance
@@ -38,6 +39,10 @@ _NOT_LISTENING = "start it after `turnwatch install docker-agent`, or with `--li
 _HOOKS_ONLY = (
     "hooks reach only a running turn, and neither compact nor answer questions: start it with "
     "`--listen 127.0.0.1:0`, or use its terminal"
+)
+_UNKNOWN_PROGRAM = (
+    "its hooks are run by a process that is not named `docker-agent*` or `cagent*`, or has another HOME, "
+    "so it gets no keys, signals or requests: use its terminal"
 )
 _NO_ANSWERS = (
     "its approvals can be answered only in the agent itself, with `--exec` or, outside tmux, beside a "
@@ -65,13 +70,14 @@ class Holders(msgspec.Struct, frozen=True):
     def presence(self, session: Session) -> Presence | None:
         views = {sighting.source: sighting.view for sighting in session.sightings}
         logs = _hook_logs(views)
+        hooked = [pid for pid, log in logs.items() if started_before(pid, log.updated)]
         for instance in self.instances:
             view = views.get(instance.stream)
             if instance.address and instance.session and _holds(instance, view, session):
                 named = partial(str, instance.session)
                 api = SessionApi(server_of(instance), named, self.approvals[instance.stream])
-                found, log = _of_run(session, api, instance, self.statuses), _log_of(instance, logs)
-                if log and not session.parent and (turn := HookedTurn.of(instance, log)):
+                found, pid = _of_run(session, api, instance, self.statuses), instance.process.pid
+                if pid in hooked and not session.parent and (turn := HookedTurn.of(pid, instance, logs[pid])):
                     return replace(found, controls={**found.controls, **turn.cancel()})
                 return found
         for sighting in session.sightings:
@@ -86,9 +92,10 @@ class Holders(msgspec.Struct, frozen=True):
                 )
                 api = SessionApi(given.server, named, self.approvals[sighting.source])
                 return _of_run(session, api, None, self.statuses)
-        hooked = [(each, log) for each in self.instances if (log := _log_of(each, logs))]
         if hooked:
-            return _of_hooked(session, *max(hooked, key=lambda found: found[1].updated))
+            pid = max(hooked, key=lambda pid: logs[pid].updated)
+            known = next((each for each in self.instances if each.process.pid == pid), None)
+            return _of_hooked(session, pid, known, logs[pid])
         of_processes = [
             *logs.values(),
             *(view for name, view in views.items() if name.startswith(RUN_PREFIX)),
@@ -130,32 +137,28 @@ def _holds(instance: Instance, view: View | None, session: Session) -> bool:
     return not view.ended if view else instance.session == session.id
 
 
-def _hook_logs(views: Mapping[str, View]) -> dict[str, View]:
-    """By file name. A copy, or the log of a process in a container, says nothing of a process here."""
+def _hook_logs(views: Mapping[str, View]) -> dict[int, View]:
+    """By pid. A copy, or the log of a process in a container, says nothing of a process here."""
     found = {}
     for source, view in views.items():
         folder, name = os.path.split(source)
-        if name.startswith(log_prefix()) and os.path.realpath(folder) == os.path.realpath(spool_folder()):
-            found[name] = view
+        if (pid := log_writer(name)) and os.path.realpath(folder) == os.path.realpath(spool_folder()):
+            found[pid] = view
     return found
 
 
-def _log_of(instance: Instance, logs: Mapping[str, View]) -> View | None:
-    """An earlier process may have had its pid."""
-    log = logs.get(log_name(instance.process.pid)) if logs else None
-    return log if log and log.updated >= instance.started - SLACK else None
-
-
-def _of_hooked(session: Session, instance: Instance, log: View) -> Presence:
+def _of_hooked(session: Session, pid: int, instance: Instance | None, log: View) -> Presence:
     if log.ended:
         return Presence(Status(alive=False))
     # No hook tells of /clear or a closed tab, so between turns the process may no longer hold it.
-    if (turn := HookedTurn.of(instance, log)) is None:
+    if (turn := HookedTurn.of(pid, instance, log)) is None:
         return Presence(hint=_SUB_SESSION if session.parent else _HOOKS_ONLY)
-    status, answers, pid = turn.status(session), turn.answers(), instance.process.pid
+    status, answers = turn.status(session), turn.answers()
     if session.parent:
         return Presence(status, {**answers, **turn.steer()}, _SUB_SESSION, pid)
     controls = {**answers, **turn.steer(), **turn.cancel()}
+    if instance is None:
+        return Presence(status, controls, _UNKNOWN_PROGRAM, pid)
     controls["terminate"] = terminate(instance.process, signal.SIGHUP, _HANG_UP)
     return Presence(status, controls, _HOOKS_ONLY if answers else _NO_ANSWERS, pid)
 

@@ -21,6 +21,7 @@ LONGEST_TEXT = 2000
 LONGEST_REQUEST = 400_000
 OVERLAP = 5.0  # after Esc, the next run can begin before the last has ended
 BETWEEN_REQUESTS = 0.1
+_SHOW_A_RUN = ("user_prompt_submit", "turn_start", "permission_request")
 _BACKGROUND = "run_background_agent"
 _DELEGATING = ("transfer_task", "run_skill", _BACKGROUND)
 
@@ -28,8 +29,19 @@ Json = dict[str, object]
 
 
 def main(state: str, config: str) -> None:
-    if output := Hook(state, config, json.loads(sys.stdin.buffer.read())).run():
+    event = json.loads(sys.stdin.buffer.read())
+    if output := _own_rejection(config, event) or Hook(state, config, event).run():
         print(json.dumps(output))
+
+
+def _own_rejection(config: str, event: Json) -> Json | None:
+    """The agent's own can come before it listens for one, and after a hook's pause often does: then it hangs.
+
+    So this needs no state folder, which may be what is broken.
+    """
+    asks, agent = event.get("hook_event_name") == "permission_request", str(event.get("agent_name") or "")
+    is_certain = asks and launch.rejects_every_request(os.getppid(), config, agent)
+    return _verdict("deny", wording.UNATTENDED) if is_certain else None
 
 
 class Hook:
@@ -42,9 +54,10 @@ class Hook:
 
     def run(self) -> Json | None:
         """Returns what the agent is told."""
-        if self._name == "session_start":
+        # A run is followed even if the hook at its start failed or timed out.
+        if self._name == "session_start" or (self._name in _SHOW_A_RUN and not self._boxes):
             self._begin()
-        elif self._name in ("before_compaction", "after_compaction"):  # a manual one is in no run
+        if self._name in ("before_compaction", "after_compaction"):  # a manual one is in no run
             for box in self._boxes:
                 box.take("between-steps")
             sizes = ("input_tokens", "output_tokens", "context_limit")
@@ -62,8 +75,9 @@ class Hook:
             case "turn_start":
                 box.take("between-steps")
                 return self._steer(box)
-            case "before_llm_call":
-                return {"decision": "block", "reason": wording.CANCELLED} if box.is_cancelled else None
+            case "before_llm_call" if box.is_cancelled:
+                self._log()
+                return {"decision": "block", "reason": wording.CANCELLED}
             case "permission_request":
                 return self._ask(box)
             case "on_tool_approval_decision":
@@ -90,8 +104,10 @@ class Hook:
         route = task.get("route") or launch.approval_route(self._pid, self._config)
         box = Mailbox.create(self._state, self._pid, self._session)
         box.put("about", route=route, root=task.get("root", ""))
+        self._boxes.append(box)
         self._log(
             task.get("text", ""),
+            type=LOG_TYPE + "session_start",
             turn=box.turn,
             route=route,
             cwd=self._text("cwd"),
@@ -131,9 +147,6 @@ class Hook:
         box.put(request_name(call), call=call, tag=tag)  # first, so that a cancel either sees it or is seen
         if box.is_cancelled:
             return _verdict("deny", wording.CANCELLED)
-        # The agent's own rejection can come before it listens for one, and after a hook's pause often does.
-        if launch.rejects_every_request(self._pid, self._config):
-            return _verdict("deny", wording.UNATTENDED)
         # The stream alone knows which of several requests its route would answer.
         if route == launch.STREAMED:
             return None
@@ -146,10 +159,9 @@ class Hook:
     def _hold(self, box: Mailbox, call: str) -> Json | None:
         from turnwatch.runtimes.docker_agent.addon.holding import Hold, terminal_of
 
-        terminal = terminal_of(self._pid)
-        hold = Hold(self._state, box, call, terminal) if terminal else None
+        hold = Hold(self._state, box, call, terminal_of(self._pid))
         self._log_request()
-        if not (order := hold and hold.wait()):
+        if not (order := hold.wait()):
             return _verdict("deny", wording.CANCELLED) if box.is_cancelled else None
         if order["action"] == "approve":
             return _verdict("allow", "")
@@ -158,7 +170,7 @@ class Hook:
     def _log_request(self) -> None:
         # The agent leaves out arguments that it cannot parse, though it may yet repair and run them.
         arguments = json.dumps(self._arguments(), ensure_ascii=False)
-        complete = "tool_input" in self._event and len(arguments) <= LONGEST_REQUEST
+        complete = isinstance(self._event.get("tool_input"), dict) and len(arguments) <= LONGEST_REQUEST
         self._log(**self._call(), arguments=arguments[:LONGEST_REQUEST], complete=complete)
 
     def _decided(self, box: Mailbox) -> None:
@@ -192,7 +204,8 @@ class Hook:
     def _arguments(self) -> Json:
         from turnwatch.runtimes.hook_masking import masked
 
-        return dict(masked(self._event.get("tool_input") or {}))
+        given = self._event.get("tool_input")
+        return dict(masked(given)) if isinstance(given, dict) else {}
 
     def _log(self, text: str = "", /, **fields: object) -> None:
         fields["text"] = text and _masked(text)

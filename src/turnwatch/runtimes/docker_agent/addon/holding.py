@@ -13,7 +13,7 @@ from turnwatch.runtimes.docker_agent.addon.mailbox import Mailbox
 from turnwatch.runtimes.hook_files import is_attended
 
 LONGEST = 3600
-LONGEST_IF_IN_USE = 10  # somebody may be looking at the terminal, and waiting for the dialog
+LONGEST_IF_IN_USE = 10  # somebody may be waiting for the dialog, or there is no terminal to tell
 IN_USE_FOR = 60  # seconds after its last input
 LOOK_EVERY = 0.05
 _COARSENESS = 16  # Linux notes a terminal's input only if the last note is 8 seconds old
@@ -22,13 +22,10 @@ _COARSENESS = 16  # Linux notes a terminal's input only if the last note is 8 se
 class Hold:
     """One call's. It listens from the start, so that an answer can follow the request's record at once."""
 
-    def __init__(self, state: str, box: Mailbox, call: str, terminal: str) -> None:
+    def __init__(self, state: str, box: Mailbox, call: str, terminal: str | None) -> None:
         self._state, self._box, self._call, self._terminal = state, box, call, terminal
-        seen = os.stat(terminal)
-        idle = time.time() - seen.st_atime
-        if idle < _COARSENESS / 2:
-            os.utime(terminal, (time.time() - _COARSENESS, seen.st_mtime))
-        self._last_input = os.stat(terminal).st_atime
+        idle = _watch_for_input(terminal) if terminal else 0
+        self._input_before = self._last_input()
         self._ends = time.monotonic() + (LONGEST_IF_IN_USE if idle < IN_USE_FOR else LONGEST)
         self._listener = hook_sockets.listen(box.socket(call))
         self._listener.settimeout(LOOK_EVERY)
@@ -44,9 +41,12 @@ class Hold:
             self._listener.close()
         return order
 
+    def _last_input(self) -> float:
+        return os.stat(self._terminal).st_atime if self._terminal else 0
+
     def _goes_on(self) -> bool:
         return (
-            os.stat(self._terminal).st_atime <= self._last_input
+            self._last_input() <= self._input_before
             and time.monotonic() < self._ends
             and is_attended(self._state)
             and not self._box.is_cancelled
@@ -65,10 +65,21 @@ class Hold:
         return order if fits else None
 
 
+def _watch_for_input(terminal: str) -> float:
+    """Makes its next input move its access time. Returns the seconds since its last."""
+    seen = os.stat(terminal)
+    idle = time.time() - seen.st_atime
+    if idle < _COARSENESS / 2:
+        os.utime(terminal, (time.time() - _COARSENESS, seen.st_mtime))
+    return idle
+
+
 def terminal_of(pid: int) -> str | None:
-    """The device that the agent reads keys from, if it is this user's."""
+    """The device that the agent draws on and reads keys from, if it is this user's."""
     if os.path.exists("/proc/self/fd"):
         device = os.readlink(f"/proc/{pid}/fd/0")
+        if device != os.readlink(f"/proc/{pid}/fd/1"):  # with its output piped it reads no keys
+            return None
     else:
         import subprocess
 

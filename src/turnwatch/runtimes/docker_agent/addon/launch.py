@@ -1,6 +1,7 @@
 """How the agent was launched, which decides how its approvals can be answered."""
 
 import os
+import stat
 
 STREAMED = "streamed"  # its event stream shows them, and its server or launcher answers
 KEYS = "keys"  # in its own dialog, through tmux
@@ -10,7 +11,7 @@ SHOWN = "shown"  # only in the agent itself
 
 def approval_route(pid: int, config: str) -> str:
     words = _arguments(pid)
-    given = {word.partition("=")[0] for word in words}
+    given = _names(words)
     if given & {"--listen", "--json", "serve"}:
         return STREAMED
     if given & {"--exec", "exec"}:
@@ -21,16 +22,36 @@ def approval_route(pid: int, config: str) -> str:
     return SHOWN if _has_own_hook(words, config, b"permission_request") else HELD
 
 
-def rejects_every_request(pid: int, config: str) -> bool:
+def rejects_every_request(pid: int, config: str, agent: str) -> bool:
     """Whether that is certain: it has no terminal to ask on, and no hook of the user's could allow the call."""
-    words, output = _arguments(pid), f"/proc/{pid}/fd/1"
-    is_piped = os.path.exists(output) and not os.readlink(output).startswith(("/dev/pts/", "/dev/tty"))
+    words = _arguments(pid)
+    given = _names(words)
     return (
-        (is_piped or {"--exec", "--json"} <= set(words))
-        and not any(word.startswith(("--listen", "--force-tui", "serve")) for word in words)
-        and bool(_configurations(words))
+        (_is_piped(pid) or {"--exec", "--json"} <= set(words))
+        and not given & {"--listen", "--force-tui", "serve", "--hook-pre-tool-use"}
+        and _defines(words, agent)
         and not _has_own_hook(words, config, b"permission_request", b"pre_tool_use", b"tool_guard")
     )
+
+
+def _names(words: list[str]) -> set[str]:
+    return {word.partition("=")[0] for word in words}
+
+
+def _is_piped(pid: int) -> bool:
+    """Any device but the null one may be a terminal, as a console is."""
+    output = f"/proc/{pid}/fd/1"
+    return os.path.exists(output) and (
+        not stat.S_ISCHR(os.stat(output).st_mode) or os.path.samefile(output, os.devnull)
+    )
+
+
+def _defines(words: list[str], agent: str) -> bool:
+    """Whether a file on the command line does. An agent or sub-agent from a registry may bring hooks."""
+    import re
+
+    heading = re.compile(rf"""(?<![\w/-]){re.escape(agent)}["']?(:\s| *\{{)""".encode())  # YAML's, or HCL's
+    return bool(agent) and any(map(heading.search, _configurations(words)))
 
 
 def _arguments(pid: int) -> list[str]:
@@ -49,15 +70,14 @@ def _has_own_hook(words: list[str], config: str, *events: bytes) -> bool:
     """As far as its files tell: an agent from a registry has none here."""
     drop_ins = f"{config}/hooks.d"
     others = set(os.listdir(drop_ins)) - {"turnwatch.yaml"} if os.path.isdir(drop_ins) else ()
-    for path in _configurations(
-        [*words, f"{config}/config.yaml", *(f"{drop_ins}/{name}" for name in others)]
-    ):
-        with open(path, "rb") as file:
-            content = file.read()
-        if any(event in content for event in events):
-            return True
-    return False
+    paths = [*words, f"{config}/config.yaml", *(f"{drop_ins}/{name}" for name in others)]
+    return any(event in content for content in _configurations(paths) for event in events)
 
 
-def _configurations(paths: list[str]) -> list[str]:
-    return [path for path in paths if path.endswith((".yaml", ".yml", ".hcl")) and os.path.isfile(path)]
+def _configurations(paths: list[str]) -> list[bytes]:
+    contents = []
+    for path in paths:
+        if path.endswith((".yaml", ".yml", ".hcl")) and os.path.isfile(path):
+            with open(path, "rb") as file:
+                contents.append(file.read())
+    return contents

@@ -20,13 +20,19 @@ def _namespace() -> int:
     return os.stat(link).st_ino if os.path.exists(link) else 0
 
 
-def log_prefix() -> str:
+def _log_prefix() -> str:
     return f"docker-agent-hooks-{_namespace()}-"
 
 
 def log_name(pid: int) -> str:
     """Of the file in the spool to which that process's hooks append."""
-    return f"{log_prefix()}{pid}.jsonl"
+    return f"{_log_prefix()}{pid}.jsonl"
+
+
+def log_writer(name: str) -> int | None:
+    """The pid whose log has this name, if it is one of this namespace."""
+    digits = name.removeprefix(_log_prefix()).removesuffix(".jsonl")
+    return int(digits) if digits.isdecimal() and name == log_name(int(digits)) else None
 
 
 class Mailbox:
