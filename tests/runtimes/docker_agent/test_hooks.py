@@ -107,6 +107,7 @@ def test_a_recorded_log_adds_to_its_database_and_doubles_nothing(home):
         "llm.auth",
         "runtime.max_steps",
     ]
+    assert both.errors[0].message == stored.errors[0].message
     root, counts = both.root, both.root.counts
     assert [(c.trigger, c.outcome) for c in root.compactions] == [("overflow", "ok"), ("manual", "ok")]
     assert (counts.prompts, counts.tool_calls, counts.tool_cancels, counts.compactions_ok) == (5, 7, 2, 2)
@@ -222,6 +223,16 @@ def test_a_blocked_run_is_a_cancel_only_if_this_hook_blocked_it(launch, cancelle
     agent.fire("turn_end", reason="hook_blocked")
     agent.fire("session_end")
     assert (now().last_turn, now().counts.errors) == outcome
+
+
+def test_a_denial_shows_with_no_database(launch):
+    agent = launch()
+    agent.fire("session_start")
+    for source in ("user_rejected", "team_permissions_deny"):
+        agent.fire(
+            "on_tool_approval_decision", approval_decision="deny", approval_source=source, tool_use_id=source
+        )
+    assert [error.code for error in read().errors] == ["tool.approval_denied", "tool.denied"]
 
 
 def test_in_tmux_the_dialog_opens_with_a_tag(launch, monkeypatch):

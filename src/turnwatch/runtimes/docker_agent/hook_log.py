@@ -27,6 +27,7 @@ _OUTCOMES: dict[str, ev.TurnOutcome] = {  # by why the last step ended
     **dict.fromkeys(INTERRUPTED, "cancelled"),
     **dict.fromkeys(("hook_blocked", "loop_detected"), "failed"),
 }
+_RULES = ("session_permissions_deny", "team_permissions_deny", "pre_tool_use_hook_deny")
 Events = list[ev.Event]
 
 
@@ -48,6 +49,7 @@ class _Record(msgspec.Struct):
     arguments: str = ""
     complete: bool = False
     decision: str = ""
+    source: str = ""  # of the decision
     failed: bool = False
     reason: str = ""
     steers: list[str] = []
@@ -165,6 +167,10 @@ def _asked(line: _Record, run: _Run) -> Events:
 def _decided(line: _Record, run: _Run) -> Events:
     session, time = line.session, line.time
     events: Events = [ev.RequestClosed(session, time, line.call, _ANSWERS.get(line.decision, ""))]
+    if line.decision == "deny" and not run.streamed:  # no hook follows at such a call's end
+        code = "" if line.source in _RULES else "tool.approval_denied"
+        denied = ev.CallEnded(session, time, line.call, "denied", "The call was denied.", code, line.tool)
+        return [*events, call_started(session, time, line.tool_call), denied]
     if line.decision != "allow":
         return events
     run.calls = [*run.calls[1 - MOST_CALLS :], line.call]

@@ -180,7 +180,8 @@ class Hook:
             self._leave_task(box)
         if decision == "deny" and box.is_cancelled:
             decision = "canceled"
-        self._log(**self._call(), decision=decision, arguments=_brief(self._arguments()))
+        source = self._text("approval_source")
+        self._log(**self._call(), decision=decision, source=source, arguments=_brief(self._arguments()))
 
     def _leave_task(self, box: Mailbox) -> None:
         given = self._event.get("tool_input")
