@@ -184,13 +184,15 @@ def test_a_paused_turn_waits_for_its_application_and_then_goes_on(session):
     approval = turn.start_approval("deploy", call="c1")
     before = look()
     turn.pause()
-    assert (look().state, "approve" in look().can) == ("waiting", False)
+    assert (look().state, look().can) == ("waiting", ("terminate",))
+    (receipt,) = objects("approve", session.id, "--yes", status=1)
+    assert "has returned to its application" in receipt["detail"]
     for action in ("approve", "cancel"):
         with pytest.raises(Refused, match="application"):
             act(action, before)
     turn.offer(on_cancel=ignore)
     approval.end("approved")
-    assert (look().state, look().turn, "approve" in look().can) == ("working", before.turn, True)
+    assert (look().state, look().turn, look().can) == ("working", before.turn, before.can)
 
 
 def test_the_exception_that_ends_a_turn_is_coded_by_its_fields(session):

@@ -22,6 +22,8 @@ from turnwatch.emit._work import Call, Compaction
 from turnwatch.emit._writer import EventWriter
 from turnwatch.protocol.messages import DENY_MESSAGE, Message, Refused, check_binding
 
+_PAUSED = "the run has returned to its application, which must answer or resume it"
+_HANDED_OVER = "the application has taken that request over: answer it there"
 _inside_compaction = ContextVar("inside_compaction", default=False)
 
 
@@ -82,6 +84,8 @@ class Inbox:
         self.actions = self._actions_now()  # as last announced
 
     def _actions_now(self) -> tuple[str, ...]:
+        if self.turn and self.turn._paused:
+            return ()
         actions = [a for a in ("cancel", "steer") if a in self._accepts or a in self._offered]
         if self._on_compact or self._on_compact_order or "compact" in self._offered:
             actions.append("compact")
@@ -95,17 +99,24 @@ class Inbox:
 
     def _changed_actions(self) -> list[ev.Event]:
         before, self.actions = self.actions, self._actions_now()
-        return [] if before == self.actions else [ev.SessionInfo(agent=ev.Agent(actions=self.actions))]
+        if before == self.actions:
+            return []
+        hint = "" if "approve" in self.actions else _HANDED_OVER
+        is_paused = self.turn and self.turn._paused
+        return [ev.SessionInfo(agent=ev.Agent(actions=self.actions, hint=_PAUSED if is_paused else hint))]
 
     def offer(self, actions: Collection[str]) -> None:
         self._offered = actions
+        self.announce()
+
+    def announce(self) -> None:
         if changed := self._changed_actions():
             self.writer.send(*changed)
 
     def offer_compaction(self, handler: Callable[[Compaction], object] | None) -> None:
         with self.lock:
             self._on_compact_order = handler
-            self.offer(self._offered)
+            self.announce()
 
     def dispatch(self, handler: Callable[[], object], on_thread: bool = False) -> "Future[None]":
         """Runs one of the agent's handlers, on its loop if it has one. The future never holds an error."""
@@ -138,6 +149,8 @@ class Inbox:
         """Returns a note for the receipt."""
         with self.lock:
             action, turn = message.action, self.turn
+            if turn and turn._paused:
+                raise Refused(_PAUSED)
             if action not in (*self.actions, *ev.REQUEST_ACTIONS) or action == DENY_MESSAGE:
                 raise Refused("the agent does not take that action")
             check_binding(message, turn._id if turn else None, self._requests)
@@ -158,7 +171,7 @@ class Inbox:
 
     def _answer(self, request: Request, message: Message) -> None:
         if request.over.done():
-            raise Refused("the application has taken that request over: answer it there")
+            raise Refused(_HANDED_OVER)
         opened, words = request.opened, ""
         answer: ev.Answer = ""
         answers: ev.Answers = ()
@@ -270,6 +283,7 @@ class Inbox:
             return
         self.turn, self.idle_since, self.writer.last_error = None, time.monotonic(), None
         self.withdraw_requests()
+        self.announce()
         # Only a block has a checkpoint, at which the next turn could take what came too late for this one.
         if outcome == "cancelled" or not (self._on_prompt or isinstance(turn, Turn | AsyncTurn)):
             self.settle_steers("dropped")

@@ -14,8 +14,6 @@ from turnwatch.protocol.messages import Refused
 if TYPE_CHECKING:
     from turnwatch.emit._inbox import Inbox
 
-_PAUSED = "the run has returned to its application, which must answer or resume it"
-
 
 class OpenTurn(BaseTurn):
     """From `session.start_turn`. It only reports and passes orders on: it never raises or interrupts."""
@@ -27,7 +25,6 @@ class OpenTurn(BaseTurn):
         self._on_compact: Callable[[Compaction], object] | None = None
         self._ordered: Compaction | None = None
         self._question: Request | None = None
-        self._paused = False
         self._stopping = False  # it was ended as cancelled, and waits for its calls
 
     @property
@@ -65,6 +62,7 @@ class OpenTurn(BaseTurn):
             if not self.ended:
                 self._paused, self._inbox.idle_since = True, time.monotonic()
                 self._inbox.hand_over_all()
+                self._inbox.announce()
                 if question := text(question):
                     self._question = Request(ev.RequestOpened(text=question, kind="question"))
                     self._question.over.set_result(None)
@@ -125,8 +123,6 @@ class OpenTurn(BaseTurn):
     # Orders
 
     def _check_order(self, action: str) -> None:
-        if self._paused:
-            raise Refused(_PAUSED)
         if self._stopping and action != "cancel":
             raise Refused("the turn is being cancelled")
         if not {"cancel": self._on_cancel or self._stopping, "steer": self._on_steer}.get(action, True):

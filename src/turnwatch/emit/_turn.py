@@ -43,6 +43,7 @@ class BaseTurn:
         self._cancel_handlers: list[Callable[[], object]] = []
         self._retries = 0
         self._fatal = False
+        self._paused = False  # only an `OpenTurn` can be
         self._tool_error: BaseException | None = None
 
     @property
