@@ -4,6 +4,8 @@
 """
 
 import asyncio
+import os
+import socket
 import statistics
 import sys
 import time
@@ -124,8 +126,7 @@ async def added(make, at_once):
 def adapters(scratch):
     for name in FRAMEWORKS:
         home = screen.fresh(scratch, "adapters")
-        # In a terminal, Pydantic AI's banner would also ask its makers for the latest version.
-        run([sys.executable, "-m", "bench.adapters", name], home, PYDANTIC_AI_NO_BANNER="1")
+        run([sys.executable, "-m", "bench.adapters", name], home)
         together, apart = map(float, (home / "output").read_text().split())
         written = sum(path.read_bytes().count(b'"call_ended"') for path in home.rglob("spool/*.jsonl"))
         assert written == 2 * ROUNDS * CALLS, f"{name} reported {written} calls"
@@ -133,5 +134,21 @@ def adapters(scratch):
         row(f"Added to a tool call by the adapter for {name}", measured, "1 ms", together < 1)
 
 
+def stay_offline():
+    """Returns the hosts that were asked for all the same. None of them is looked up."""
+    # In a terminal, Pydantic AI's banner would ask its makers for the latest version.
+    os.environ.update(PYDANTIC_AI_NO_BANNER="1", LANGSMITH_TRACING_V2="false")
+    asked = []
+
+    def refuse(host, *arguments, **options):
+        asked.append(host)
+        raise OSError("the benchmark uses no network")
+
+    socket.getaddrinfo = refuse
+    return asked
+
+
 if __name__ == "__main__":
+    hosts = stay_offline()
     print(*(asyncio.run(added(FRAMEWORKS[sys.argv[1]], at_once)) for at_once in (CALLS, 1)))
+    assert not hosts, f"{sys.argv[1]} tried to reach {hosts}"

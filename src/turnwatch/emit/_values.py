@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import threading
+from functools import lru_cache
 from typing import Any, TypeVar, cast, get_args
 
 from turnwatch.core.call_text import call_text
@@ -40,6 +41,8 @@ def new_id() -> str:
 def text(value: object) -> str:
     if value is None:
         return ""
+    if type(value) is str:
+        return value
     with contained("making text of a value"):
         if isinstance(value, bytes | bytearray):
             return value.decode(errors="replace")
@@ -53,7 +56,12 @@ def encodable(value: object) -> str:
 
 def given_id(value: object) -> str:
     """An id of the agent's own, as it is written. Empty if there is none."""
-    return mask(text(value))[:200]
+    return _masked_id(text(value))
+
+
+@lru_cache(maxsize=256)  # a call's id comes at its start and again at its end
+def _masked_id(id: str) -> str:
+    return mask(id)[:200]
 
 
 def choice(name: str, value: object, literal: object, otherwise: T) -> T:

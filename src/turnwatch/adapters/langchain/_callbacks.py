@@ -1,11 +1,11 @@
 """The callback handler that follows every graph: middleware sees neither a run's end nor its sub-agents."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, wraps
-from typing import Any, ParamSpec
+from functools import cache
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -17,11 +17,9 @@ from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
 
 from turnwatch import emit
-from turnwatch.adapters._runs import Options, contained
+from turnwatch.adapters._runs import Options
 from turnwatch.adapters.langchain._graph_run import Caller, GraphRun
 from turnwatch.adapters.langchain._marking import WatchedGraph, starting_graph
-
-P = ParamSpec("P")
 
 # Set on the thread of a sync model request, which nobody waits for after a cancel.
 abandonable: ContextVar[GraphRun | None] = ContextVar("turnwatch_abandonable", default=None)
@@ -53,17 +51,8 @@ def current_graph() -> GraphRun | None:
 @cache
 def follow_graphs() -> None:
     """Adds the handler to every run in this process, once."""
-    follower = _Follower()
+    follower = _TurnwatchHandler()
     register_configure_hook(ContextVar("turnwatch", default=follower), inheritable=True)
-
-
-def _contained(hook: Callable[P, None]) -> Callable[P, None]:
-    @wraps(hook)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
-        with contained(hook.__name__):
-            hook(*args, **kwargs)
-
-    return guarded
 
 
 def _stop_if_cancelled(graph: GraphRun | None) -> None:
@@ -93,10 +82,11 @@ def _child_span(parent_run_id: UUID | None) -> _Span:
     return _Span(parent.own_graph or parent.graph, parent.caller) if parent else _Span(None, None)
 
 
-class _Follower(BaseCallbackHandler):
+class _TurnwatchHandler(BaseCallbackHandler):
+    """LangChain logs what a handler raises, under this name, and goes on."""
+
     run_inline = True
 
-    @_contained
     def on_chain_start(
         self,
         serialized: object,
@@ -108,7 +98,7 @@ class _Follower(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **details: Any,
     ) -> None:
-        is_step = any(tag.startswith("graph:step:") for tag in tags or ())
+        is_step = "graph:step:" in " ".join(tags or ())
         parent = _spans.get(parent_run_id)
         if is_step and parent and parent.start and parent.own_graph is None:
             parent.own_graph = GraphRun(*parent.start, parent.caller)
@@ -121,11 +111,9 @@ class _Follower(BaseCallbackHandler):
         span.watched = None if is_step else starting_graph()
         _note_summary(span, metadata or {})
 
-    @_contained
     def on_chain_end(self, outputs: object, *, run_id: UUID, **details: Any) -> None:
         self._end_chain(run_id, None)
 
-    @_contained
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         self._end_chain(run_id, error)
 
@@ -140,7 +128,6 @@ class _Follower(BaseCallbackHandler):
             if isinstance(error, GraphInterrupt):
                 span.graph.interrupts += [interrupt.value for interrupt in error.args[0]]
 
-    @_contained
     def on_chat_model_start(
         self,
         serialized: object,
@@ -165,14 +152,12 @@ class _Follower(BaseCallbackHandler):
                 graph.model = model
                 run.session.update(model=model)
 
-    @_contained
     def on_llm_new_token(self, token: Any, *, parent_run_id: UUID | None = None, **details: Any) -> None:
         span = _child_span(parent_run_id)
         _stop_if_cancelled(span.graph)
         if span.graph and span.graph.run:
             span.graph.run.turn.progress()
 
-    @_contained
     def on_llm_end(
         self, response: LLMResult, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
     ) -> None:
@@ -191,7 +176,6 @@ class _Follower(BaseCallbackHandler):
             if is_own:
                 graph.replied(run, reply)
 
-    @_contained
     def on_llm_error(
         self, error: BaseException, *, run_id: UUID, parent_run_id: UUID | None = None, **details: Any
     ) -> None:
@@ -201,7 +185,6 @@ class _Follower(BaseCallbackHandler):
                 graph.model_error = error
                 graph.run.error(error)
 
-    @_contained
     def on_tool_start(
         self,
         serialized: dict[str, Any],
@@ -232,12 +215,10 @@ class _Follower(BaseCallbackHandler):
             graph.async_tools.append(run_id)
         _spans[run_id] = span
 
-    @_contained
     def on_tool_end(self, output: object, *, run_id: UUID, **details: Any) -> None:
         if (caller := _end_tool(run_id)) and not caller.graph.has_watch:
             caller.graph.call_returned(caller.id, output)
 
-    @_contained
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:
         if caller := _end_tool(run_id):
             if type(error).__name__ == "ValidationError":  # of either version of Pydantic
