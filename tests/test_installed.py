@@ -5,7 +5,10 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
+
+import pytest
 
 from tests.support.reading import RECORDINGS
 from tests.support.terminal import Tmux
@@ -60,3 +63,17 @@ def test_docker_agents_hooks_are_included(home):
         payload = {"hook_event_name": event, "session_id": "abc", "tool_use_id": "1", "tool_name": "shell"}
         subprocess.run(hook, shell=True, input=json.dumps(payload), text=True, check=True)
     assert json.loads(run("sessions", "--all", "--json").stdout)["runtime"] == "docker-agent"
+
+
+@pytest.mark.parametrize("extra", ["langchain", "openai-agents", "pydantic-ai"])
+def test_an_adapter_without_its_framework_names_an_extra_that_exists(home, extra):
+    (home / "agents").mkdir()  # the user's own, which is not the SDK
+    program = f"""
+import importlib.metadata, sys, turnwatch.adapters._importing
+assert {extra!r} in importlib.metadata.metadata("turnwatch").get_all("Provides-Extra")
+sys.path[1:] = []  # where the frameworks are installed, if they are
+import turnwatch.adapters.{extra.replace("-", "_")}
+"""
+    python = Path(COMMAND).with_name("python") if os.path.isabs(COMMAND) else sys.executable
+    failed = subprocess.run([python, "-c", program], cwd=home, capture_output=True, text=True)
+    assert failed.stderr.endswith(f"This adapter needs it: pip install 'turnwatch[{extra}]'\n")

@@ -2,23 +2,21 @@
 
 import contextvars
 import math
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from tests.support.commands import TURNWATCH
 from tests.support.spooled import act, look, records, sessions
-from tests.support.terminal import Tmux
 from tests.support.waiting import wait_for
 from turnwatch.adapters import _approvals, _claims
 from turnwatch.adapters._approvals import Asked, Decision, decide
 from turnwatch.adapters._runs import Framework, Options, start_run
 from turnwatch.emit import _expiry, _session
-from turnwatch.protocol.attendance import attending, is_attended
+from turnwatch.protocol.attendance import attending
 
 FRAMEWORK = Framework("mine", codes={"TooManySteps": "runtime.max_steps", "Throttled": "llm.rate_limit"})
 TWO = [Asked("c1", "shell", {"command": "make"}), Asked("c2", "shell", {"command": "ls", "sudo": True})]
@@ -93,31 +91,54 @@ def test_a_paused_turn_ends_with_its_session_and_a_late_answer_begins_another():
     assert (look().state, len(records("turn_started"))) == ("working", 2)
 
 
-def test_an_approval_waits_while_the_app_is_open_and_shows_every_argument(monkeypatch):
-    monkeypatch.setattr(_approvals, "UNATTENDED_WAIT", 0.05)
-    looks = []
-    monkeypatch.setattr(_approvals, "is_attended", lambda: looks.append(1) or is_attended())
+def test_an_open_app_does_not_keep_an_approval_from_the_application(monkeypatch):
+    monkeypatch.setattr(_approvals, "OPERATORS_TIME", 0.05)
+    with attending():
+        assert decide(start(), TWO) == {}
+    assert [r.text for r in look().requests] == ["shell make", 'shell {"command":"ls","sudo":true}']
+    assert (look().state, "approve" in look().can) == ("waiting", False)
+    assert [n["text"] for n in records("notice")] == [
+        "No answer in 0.05 s: the approval went to the application"
+    ]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time by which approvals wait, and how often they have looked at it."""
+    clock = SimpleNamespace(now=0, looks=[])
+    clock.monotonic = lambda: clock.looks.append(1) or clock.now
+    monkeypatch.setattr(_approvals, "time", clock)
+    return clock
+
+
+def test_a_program_that_is_held_says_why_and_gets_what_the_operator_left(clock, caplog):
     with ThreadPoolExecutor() as pool:
-        with attending():
-            decisions = pool.submit(decide, start(), TWO)
-            wait_for(lambda: len(looks) > 20)
-            assert [r.text for r in look().requests] == ["shell make", 'shell {"command":"ls","sudo":true}']
-            act("approve", look())
+        decisions = pool.submit(decide, start(), TWO)
+        wait_for(lambda: clock.looks)
+        act("approve", look(lambda seen: len(seen.requests) == 2))
+        clock.now = 29
+        wait_for(lambda: "`turnwatch approve 1`" in caplog.text and "approval_timeout=0" in caplog.text)
+        clock.now = 30
         assert decisions.result() == {"c1": Decision(True)}
-    assert (look().pending.call, "approve" in look().can) == ("c2", False)
+    assert (look().pending.call, "approve" in look().can, len(caplog.records)) == ("c2", False, 1)
 
 
-def test_a_batch_that_cannot_be_split_waits_for_its_last_answer(monkeypatch):
-    monkeypatch.setattr(_approvals, "UNATTENDED_WAIT", 0.01)
-    looks = []
-    monkeypatch.setattr(_approvals, "is_attended", lambda: looks.append(1) or not records("request_closed"))
+def test_a_batch_that_cannot_be_split_waits_for_its_last_answer(clock):
     with ThreadPoolExecutor() as pool:
         decisions = pool.submit(decide, start(), TWO, all_or_none=True)
+        wait_for(lambda: clock.looks)
         act("deny", look(lambda seen: len(seen.requests) == 2))
-        looks.clear()
-        wait_for(lambda: len(looks) > 10)
+        clock.now, clock.looks = 3600, []
+        wait_for(lambda: len(clock.looks) > 3)
         act("approve", look())
         assert decisions.result() == {"c1": Decision(False), "c2": Decision(True)}
+
+
+def test_a_run_that_is_given_up_claims_no_outcome_and_the_next_shows():
+    start().give_up()
+    assert (look().state, records("turn_ended")) == ("ended", [])
+    start()
+    assert (look().state, look().counts.prompts) == ("working", 2)
 
 
 def test_a_cancel_ends_an_endless_wait():
@@ -127,18 +148,6 @@ def test_a_cancel_ends_an_endless_wait():
         decisions = pool.submit(decide, run, TWO)
         act("cancel", look(lambda seen: seen.pending))
         assert decisions.result() == {}
-
-
-@pytest.mark.parametrize(("flags", "attended"), [([], True), (["--read-only"], False)])
-def test_only_an_app_that_can_answer_counts_as_open(home, flags, attended):
-    start(prompt="Tidy the ledger")
-    with Tmux() as tmux:
-        pane = tmux.start([*TURNWATCH, *flags], env=dict(os.environ), cwd=home)
-        pane.wait_for("Tidy the ledger")
-        assert is_attended() is attended
-        pane.press("q")
-        pane.wait_for_exit()
-    assert not is_attended()
 
 
 def error(name, cause=None, **fields):

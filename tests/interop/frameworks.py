@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import math
 import re
 import threading
 from concurrent.futures import Future
@@ -21,6 +22,7 @@ from tests.interop.harness import Call, Gate, Reply
 from tests.support.commands import objects
 from tests.support.spooled import look, records
 from turnwatch import emit
+from turnwatch.adapters import _approvals
 from turnwatch.adapters.langchain import Watch
 from turnwatch.adapters.openai_agents import Runner
 
@@ -39,6 +41,8 @@ def provider(model, monkeypatch, caplog):
     """Points both frameworks at the scripted model, and fails a test in which an adapter had a fault."""
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+    for name in ("OPERATORS_TIME", "EXPLAIN_AFTER"):  # however slow the machine
+        monkeypatch.setattr(_approvals, name, math.inf)
     agents.set_trace_processors([])  # spans are made as usual, and not uploaded
     yield
     faults = [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING]

@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import logging
+import math
 import os
 import re
 import threading
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -50,7 +52,8 @@ PAGE = Path(__file__).parents[2] / "docs/runtimes/pydantic-ai.md"
 
 
 @pytest.fixture(autouse=True)
-def _provider(model, home, caplog):
+def _provider(model, home, caplog, monkeypatch):
+    monkeypatch.setattr(_approvals, "OPERATORS_TIME", math.inf)  # however slow the machine
     os.environ.update(OPENAI_BASE_URL=f"{model.url}/v1", OPENAI_API_KEY="dummy")
     yield
     _session._close_all()
@@ -58,6 +61,14 @@ def _provider(model, home, caplog):
     assert [logging.Formatter().format(fault) for fault in faults] == []
 
 
+@contextmanager
+def own_loop():
+    """`run_sync` leaves open a loop that it makes, and the collector would warn of it in some later test."""
+    with asyncio.Runner():
+        yield
+
+
+@own_loop()
 def plain(agent, *prompt, **options):
     return agent.run_sync(*prompt, **options).output
 
@@ -165,7 +176,7 @@ def test_the_pages_example_takes_each_order_and_its_chat_goes_on_after_a_cancel(
         Reply(calls=[Call("refund", {"invoice": "C-3"})]),
         Reply("Bye.", input_tokens=5000),
     )
-    done = start(names["chat"], ["Refund both", "Thanks"])
+    done = start(own_loop()(names["chat"]), ["Refund both", "Thanks"])
     look(lambda now: len(now.requests) == 2)
     session = session_where(state="waiting", runtime="pydantic-ai", title="billing", model="gpt-5.6-sol")
     assert session["pending"] and "A-1" in session["activity"]
@@ -352,6 +363,7 @@ def test_a_compaction_is_confirmed_only_if_it_happened(model, way, fate, outcome
     assert look().input_tokens == {"ok": 2300, "decline": 2000, "raise": 1000}[fate]
 
 
+@own_loop()
 def test_the_agents_own_compactions_show_and_none_is_offered_without_a_compactor(model):
     overflow = Fail(400, "Too long", code="context_length_exceeded")
     model.script(overflow, Reply("One."), Reply("Two."), Reply("Three."))
@@ -360,7 +372,7 @@ def test_the_agents_own_compactions_show_and_none_is_offered_without_a_compactor
     history = agent.run_sync(
         "On", message_history=history, capabilities=[CompactionThreshold(tokens=1)]
     ).all_messages()
-    asyncio.run(agent.compact_history(history))
+    asyncio.get_event_loop().run_until_complete(agent.compact_history(history))
     now = look()
     assert [(c.trigger, c.outcome) for c in now.compactions] == [
         ("overflow", "ok"),
@@ -449,7 +461,8 @@ def deploying(*capabilities, **options):
 
 @every_way
 def test_an_application_with_nothing_for_approvals_waits_for_the_operator(model, way, monkeypatch, caplog):
-    monkeypatch.setattr(_approvals, "UNATTENDED_WAIT", 0)
+    monkeypatch.setattr(_approvals, "OPERATORS_TIME", 0)
+    monkeypatch.setattr(_approvals, "EXPLAIN_AFTER", 0)
     model.script(Reply(calls=[Call("deploy", {"to": "prod"})]), Reply("Done."))
     done = start(way, deploying(Watch()), "Go")
     asked = look(lambda now: now.pending and "turnwatch approve" in caplog.text)
@@ -472,7 +485,7 @@ def test_a_cancel_ends_a_call_that_waits_for_approval(model):
 def test_an_unanswered_approval_goes_to_the_application_and_its_next_run_is_the_same_turn(
     model, way, monkeypatch
 ):
-    monkeypatch.setattr(_approvals, "UNATTENDED_WAIT", 0.05)
+    monkeypatch.setattr(_approvals, "OPERATORS_TIME", 0.05)
     agent, history = deploying(Watch()), []
 
     class Keep(AbstractCapability):

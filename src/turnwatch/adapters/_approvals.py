@@ -1,4 +1,4 @@
-"""Asking the operator about tool calls, for as long as that makes sense. Time never approves or denies one."""
+"""Asking the operator about tool calls, before the application gets them. Time never approves or denies one."""
 
 import json
 import math
@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from turnwatch import emit
 from turnwatch.adapters._runs import Run
-from turnwatch.emit._values import contained, log, pause, summary_and_arguments
-from turnwatch.protocol.attendance import is_attended
+from turnwatch.emit._values import log, pause, summary_and_arguments
 
-UNATTENDED_WAIT = 30.0  # long enough for `turnwatch approve`
-LOOK_EVERY = 2.0
+OPERATORS_TIME = 30.0  # whether or not a monitor is open: watching must not change what an agent does
+EXPLAIN_AFTER = 3.0
+LOOK_EVERY = 0.5
 
 
 class Asked(NamedTuple):
@@ -38,7 +38,7 @@ def decide(
 
     With `all_or_none`, one answer makes it wait for the rest, for a framework that cannot hand on half a batch.
     """
-    approvals = open_approvals(run, calls)
+    approvals = _open(run, calls)
     for approval, seconds in _waits(run, approvals, application_can_answer, all_or_none):
         approval.wait(seconds)
     return _decisions(run, approvals)
@@ -48,13 +48,20 @@ async def decide_async(
     run: Run, calls: Sequence[Asked], application_can_answer: bool = True, all_or_none: bool = False
 ) -> dict[str, Decision]:
     """Like `decide`, on an event loop."""
-    approvals = open_approvals(run, calls)
+    approvals = _open(run, calls)
     for approval, seconds in _waits(run, approvals, application_can_answer, all_or_none):
         await approval.wait_async(seconds)
     return _decisions(run, approvals)
 
 
-def open_approvals(run: Run, calls: Sequence[Asked]) -> dict[str, emit.Approval]:
+def leave_to_application(run: Run, calls: Sequence[Asked]) -> None:
+    """Shows each call as waiting, for an answer that the operator cannot give."""
+    with run.turn._inbox.lock:
+        for approval in _open(run, calls).values():
+            approval.hand_over()
+
+
+def _open(run: Run, calls: Sequence[Asked]) -> dict[str, emit.Approval]:
     """Shows each call as waiting, until `run.settle`."""
     approvals = {}
     for asked in calls:
@@ -79,33 +86,36 @@ def _waits(
     run: Run, approvals: dict[str, emit.Approval], application_can_answer: bool, all_or_none: bool
 ) -> Iterator[tuple[emit.Approval, float]]:
     """Each approval to wait for next, and for how long."""
-    timeout = run.options.approval_timeout
-    began = seen = time.monotonic()
-    warned = False
+    given = run.options.approval_timeout
+    default = OPERATORS_TIME if application_can_answer else math.inf
+    limit = default if given is None else pause("approval_timeout", given)
+    began, is_explained = time.monotonic(), given is not None
     while waiting := [approval for approval in approvals.values() if not approval.wait(0)]:
         _report_answers(run, approvals)
-        now = time.monotonic()
-        if timeout is not None:
-            left = began + pause("approval_timeout", timeout) - now
-        else:
-            with contained("looking for an open app"):
-                seen = now if is_attended() else seen
-            left = seen + UNATTENDED_WAIT - now
-            if left <= 0 and not application_can_answer:
-                left = math.inf
-                if not warned:
-                    warned = True
-                    log.warning("a tool call waits for approval: run `turnwatch approve %s`", run.session.id)
-        if left <= 0:
+        waited = time.monotonic() - began
+        if waited >= limit:
             with (
                 run.turn._inbox.lock
             ):  # no answer may be confirmed between the last look and the handing over
                 if not (all_or_none and any(approval.answer for approval in approvals.values())):
                     for approval in waiting:
                         approval.hand_over()
+                    if limit:
+                        run.session.notice(f"No answer in {limit:g} s: the approval went to the application")
                     return
-            left = math.inf
-        yield waiting[0], min(left, LOOK_EVERY)
+            limit = math.inf
+        if waited >= EXPLAIN_AFTER and not is_explained:
+            is_explained = True
+            _explain(run, limit)
+        yield waiting[0], min(limit - waited, LOOK_EVERY)
+
+
+def _explain(run: Run, limit: float) -> None:
+    """The program's user may not know why it has stopped."""
+    then = f" After {limit:g} s it goes to this program: give approval_timeout=0 to skip the wait."
+    log.warning(
+        "a tool call waits for `turnwatch approve %s`.%s", run.session.id, "" if limit == math.inf else then
+    )
 
 
 def _report_answers(run: Run, approvals: dict[str, emit.Approval]) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from turnwatch import emit
 from turnwatch.adapters._claims import Claim
 from turnwatch.adapters._errors import Coded, coded
-from turnwatch.core.events import TurnOutcome
+from turnwatch.core.events import CallOutcome, TurnOutcome
 from turnwatch.emit._values import contained, given_id, log
 
-__all__ = ["Framework", "Options", "Run", "contained", "log", "start_run"]
+__all__ = ["CANCELLED", "Framework", "Options", "Run", "contained", "log", "start_run"]
 
+CANCELLED = "The operator cancelled this turn."  # for the model
 SYNC_TOOLS = "A sync tool cannot be stopped: if one is running, the cancel is confirmed only when it returns."
 EXPIRES_AFTER = 600.0
 NAMELESS_EXPIRES_AFTER = 60.0  # no later run can join it, so it stays only long enough to be seen
@@ -27,7 +28,6 @@ class Framework:
     """What is the same for every run of one framework."""
 
     runtime: str
-    blind: tuple[str, ...] = ()
     warnings: Mapping[str, str] = field(default_factory=dict)
     codes: Mapping[str, str] = field(default_factory=dict)  # error codes, by the name of an exception's class
 
@@ -54,9 +54,7 @@ class Run:
     ) -> None:
         self.framework, self.options, self.session = framework, options, session
         self.turn = session.start_turn(prompt)
-        self.asked: dict[
-            str, tuple[emit.Approval, str, object]
-        ] = {}  # unsettled, with the tool and arguments
+        self.asked: dict[str, tuple[emit.Approval, str, object]] = {}  # unsettled, with tool and arguments
         self.denied: set[str] = set()  # calls that `settle` has reported as denied
         self.is_sub_agent = False
         self._claim = claim
@@ -75,9 +73,22 @@ class Run:
         """Like `inside`, for the rest of the present task."""
         _calling.set(call)
 
-    def error(self, error: BaseException, *, retry_in: float | None = None, fatal: bool = False) -> None:
+    def error(self, error: BaseException) -> None:
         """A failed attempt."""
-        self.turn.error(error, **self._coded(error)._asdict(), retry_in=retry_in, fatal=fatal)
+        self.turn.error(error, **self._coded(error)._asdict())
+
+    def report_call(
+        self,
+        id: str,
+        tool: str,
+        arguments: object,
+        outcome: CallOutcome,
+        output: object,
+        code: str | None = None,
+    ) -> None:
+        """One that is over, and that no tool hook saw."""
+        self.turn.start_call(id, tool, arguments)
+        self.turn.end_call(id, outcome, output, code=code)
 
     def settle(self, call: str, approved: bool, message: str = "") -> None:
         """Reports the answer to one of the approvals that were asked. A denied call shows as denied."""
@@ -86,8 +97,7 @@ class Run:
             approval.end("approved" if approved else "denied")
             if not approved:
                 self.denied.add(call)
-                self.turn.start_call(call, tool, arguments)
-                self.turn.end_call(call, "denied", message, code="tool.approval_denied")
+                self.report_call(call, tool, arguments, "denied", message, "tool.approval_denied")
 
     def pause(self, question: str = "") -> None:
         """The run returns to the application, which must answer its approvals or `question`."""
@@ -112,6 +122,12 @@ class Run:
         found = self._coded(error)
         self.turn.end(error, outcome=outcome, **found._replace(code=code or found.code)._asdict())
         self._release()
+
+    def give_up(self) -> None:
+        """The run goes on unwatched, so its session leaves the list and claims no outcome."""
+        with self.turn._inbox.lock:
+            self.session._disappear()
+        self.end()
 
     def _coded(self, error: BaseException | None) -> Coded:
         with contained("coding an error"):
@@ -209,7 +225,7 @@ def _session(
         model=model,
         parent=parent,
         runtime=framework.runtime,
-        blind=framework.blind,
+        blind=["retries"],  # a provider's client retries below every hook
         warnings={**framework.warnings, "cancel": cancel},
         expires_after=expires_after,
     )

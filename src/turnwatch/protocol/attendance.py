@@ -1,4 +1,4 @@
-"""Whether an operator has the app open on this host, so that an agent knows if a wait would be seen."""
+"""Telling hooks that an operator has the app open on this host, so that a wait would be seen."""
 
 import contextlib
 import fcntl
@@ -30,12 +30,3 @@ def attending(can_answer: bool = True) -> Iterator[None]:
         except OSError as error:  # the app warns of an unwritable state folder already
             log.debug("agents cannot be told that the app is open: %s", error)
         yield
-
-
-def is_attended() -> bool:
-    """Two agents that ask at the same instant may take each other for an app, until they next ask."""
-    try:
-        with open(_path(), "rb") as lock:
-            return not locks.take(lock.fileno())
-    except FileNotFoundError:
-        return False

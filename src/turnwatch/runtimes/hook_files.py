@@ -38,7 +38,7 @@ def append(path: str, records: Iterable[object], header: object = None) -> None:
 
 
 def is_attended(state: str) -> bool:
-    """As in `protocol/attendance.py`, which is too slow to import here."""
+    """Whether an app holds the lock of `protocol/attendance.py`."""
     try:
         with open(f"{state}/attended.lock", "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

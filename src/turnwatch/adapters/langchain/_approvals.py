@@ -12,15 +12,14 @@ from typing import Any
 
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolCallRequest, human_in_the_loop
 from langchain_core.messages import AIMessage
-from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from turnwatch.adapters._approvals import Asked, Decision, decide, decide_async, open_approvals
-from turnwatch.adapters._runs import Run, contained
+from turnwatch.adapters._approvals import Asked, Decision, decide, decide_async, leave_to_application
+from turnwatch.adapters._runs import CANCELLED, Run, contained
 from turnwatch.adapters.langchain._callbacks import current_graph
-from turnwatch.adapters.langchain._graph_run import CANCELLED, GraphRun
+from turnwatch.adapters.langchain._graph_run import GraphRun
 
 
 class _Review:
@@ -40,8 +39,7 @@ class _Review:
                 self.calls = calls
                 self._mark_sync_tools(stoppable=True)
             else:
-                for approval in open_approvals(self.run, calls).values():
-                    approval.hand_over()
+                leave_to_application(self.run, calls)
 
     def resumed(self, value: Any, answer: Any) -> None:
         """The application has answered."""
@@ -101,11 +99,8 @@ def _interrupt(value: Any, **options: Any) -> Any:
     if review is None:
         return interrupt(value, **options)
     if review.answer is not None:
-        # Saved as a resume would be, so that a later interrupt in this node does not ask again.
-        settings = get_config()["configurable"]
-        answers = settings[CONFIG_KEY_SCRATCHPAD].resume
-        answers.append(review.answer)
-        settings[CONFIG_KEY_SEND]([(RESUME, answers)])
+        with contained("saving an approval's answer"):
+            _save_as_resume(review.answer)
         return review.answer
     try:
         answer = interrupt(value, **options)
@@ -114,6 +109,16 @@ def _interrupt(value: Any, **options: Any) -> Any:
         raise
     review.resumed(value, answer)
     return answer
+
+
+def _save_as_resume(answer: object) -> None:
+    """So that a later interrupt in this node does not ask again. Nothing public does it."""
+    from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
+
+    settings = get_config()["configurable"]
+    answers = settings[CONFIG_KEY_SCRATCHPAD].resume
+    answers.append(answer)
+    settings[CONFIG_KEY_SEND]([(RESUME, answers)])
 
 
 @contextmanager

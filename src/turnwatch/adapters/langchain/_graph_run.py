@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -14,13 +14,12 @@ from langgraph.types import Command
 
 from turnwatch import emit
 from turnwatch.adapters._runs import Framework, Options, Run, contained, start_run
+from turnwatch.adapters._tasks import call_on
 from turnwatch.core.events import CallOutcome
 
 FRAMEWORK = Framework(
     "langchain",
-    blind=("retries",),
     warnings={
-        "steer": "The model gets the message with its next request.",
         "compact": "Before its next request, the agent's model summarises all but the latest step.",
     },
     codes={
@@ -34,7 +33,6 @@ FRAMEWORK = Framework(
         "IncompleteStreamError": "llm.provider",
     },
 )
-CANCELLED = "The operator cancelled this turn."
 
 
 class Caller(NamedTuple):
@@ -140,8 +138,9 @@ class GraphRun:
         self._proposed = {call["id"]: call for call in reply.tool_calls if call["id"]}
         for bad in reply.invalid_tool_calls:
             if bad["id"]:
-                run.turn.start_call(bad["id"], bad["name"] or "", bad["args"])
-                run.turn.end_call(bad["id"], "failed", bad["error"], code="tool.invalid_args")
+                run.report_call(
+                    bad["id"], bad["name"] or "", bad["args"], "failed", bad["error"], "tool.invalid_args"
+                )
 
     def report_refused_calls(self, run: Run, messages: Sequence[BaseMessage]) -> None:
         """Those that middleware answered with an error before they reached any tool hook."""
@@ -151,8 +150,7 @@ class GraphRun:
                 return
             if isinstance(message, ToolMessage) and (call := proposed.pop(message.tool_call_id, None)):
                 if message.status == "error":
-                    run.turn.start_call(message.tool_call_id, call["name"], call["args"])
-                    run.turn.end_call(message.tool_call_id, "failed", message.text)
+                    run.report_call(message.tool_call_id, call["name"], call["args"], "failed", message.text)
 
     def end_compaction(self, error: BaseException | None) -> None:
         compaction, self.compaction = self.compaction, None
@@ -227,8 +225,7 @@ class GraphRun:
         if not self.stop.done():
             self.stop.set_result(None)
         for scope, loop in self._scopes.copy().items():
-            with suppress(RuntimeError):  # the loop is closed, so the block is over
-                loop.call_soon_threadsafe(self._expire, scope)
+            call_on(loop, self._expire, scope)
 
     def _expire(self, scope: asyncio.Timeout) -> None:
         if scope in self._scopes and scope.when() is None:

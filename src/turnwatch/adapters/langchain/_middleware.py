@@ -23,11 +23,12 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from turnwatch import emit
-from turnwatch.adapters._runs import EXPIRES_AFTER, Options, Run, contained, log
+from turnwatch.adapters._importing import warn_of_release
+from turnwatch.adapters._runs import CANCELLED, EXPIRES_AFTER, Options, Run, contained, log
 from turnwatch.adapters._tasks import outlast
 from turnwatch.adapters.langchain._approvals import answer_interrupts
 from turnwatch.adapters.langchain._callbacks import abandonable, current_graph, follow_graphs
-from turnwatch.adapters.langchain._graph_run import CANCELLED, GraphRun
+from turnwatch.adapters.langchain._graph_run import GraphRun
 from turnwatch.adapters.langchain._marking import marking_schema
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Watch(AgentMiddleware[Any, Any, Any]):
         with contained("hooking into LangChain"):
             self.state_schema = marking_schema(self._options)
             follow_graphs()
+        with contained("hooking into HumanInTheLoopMiddleware"):
             answer_interrupts()
 
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
@@ -107,7 +109,10 @@ class Watch(AgentMiddleware[Any, Any, Any]):
 
     def _graph(self) -> GraphRun | None:
         with contained("beginning a turn"):
-            if graph := current_graph():
+            if (graph := current_graph()) is None:
+                warn_of_release("langchain", "a run is not watched")
+            elif not graph.has_watch:
+                warn_of_release("langchain", "a run shows only from its first request or call")
                 graph.watch(self._options)
             return graph
         return None

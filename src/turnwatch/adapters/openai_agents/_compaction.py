@@ -3,13 +3,14 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from contextvars import Context, ContextVar
+from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
 from turnwatch import emit
 from turnwatch.adapters._runs import contained
+from turnwatch.adapters._tasks import call_on
 
 _MARK = "_turnwatch_reports"
 # Where a compaction request of this task is reported, and the order that it carries out, if any.
@@ -43,8 +44,7 @@ class Compactor:
     def order(self, compaction: emit.Compaction) -> None:
         """Any thread may call it."""
         self._orders.append(compaction)
-        with suppress(RuntimeError):  # the loop is closed, so the next run takes the order
-            self._loop.call_soon_threadsafe(self._compact_if_idle, context=Context())
+        call_on(self._loop, self._compact_if_idle)  # if that is closed, the next run takes the order
 
     def _compact_if_idle(self) -> None:
         if self._is_idle and self._orders:

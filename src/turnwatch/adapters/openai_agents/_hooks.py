@@ -3,10 +3,12 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 from agents import (
     Agent,
+    FunctionTool,
     ItemHelpers,
     ModelBehaviorError,
     ModelResponse,
@@ -14,17 +16,20 @@ from agents import (
     RunHooks,
     Tool,
     ToolErrorFormatterArgs,
+    function_tool,
     get_current_span,
 )
 from agents.lifecycle import RunHooksBase
 from agents.tool import default_tool_timeout_error_message
 
 from turnwatch import emit
+from turnwatch.adapters._importing import warn_of_release
 from turnwatch.adapters._runs import Run, contained
 from turnwatch.adapters.openai_agents._items import arguments_of, field, model_of, tool_of
 from turnwatch.core.events import CallOutcome
 
 Context = RunContextWrapper[Any]
+_SYNC_MARK = "__agents_sync_function_tool__"  # nothing public tells that a tool runs on a thread
 
 
 class OpenCall(NamedTuple):
@@ -113,9 +118,10 @@ class Hooks(RunHooks[Any]):
                 self.proposed[id] = item
             else:  # a hosted tool, which the provider has run already
                 id, error = field(item, "id"), field(item, "error")
-                run.turn.start_call(id, tool_of(item), arguments_of(item))
-                failed = error or field(item, "status") == "failed"
-                run.turn.end_call(id, "failed" if failed else "ok", error or field(item, "output"))
+                outcome: CallOutcome = "failed" if error or field(item, "status") == "failed" else "ok"
+                run.report_call(
+                    id, tool_of(item), arguments_of(item), outcome, error or field(item, "output")
+                )
 
     def _report_refused_calls(self, items: list[Any]) -> None:
         """A call that a person or a guardrail refused, or whose tool is unknown, reaches no tool hook."""
@@ -129,8 +135,8 @@ class Hooks(RunHooks[Any]):
                 call = self.proposed.pop(id, None)
                 if not self._watched.settle(id, False, str(output)) and call:
                     code, _ = self._failures.pop(id, ("tool.denied", ""))
-                    run.turn.start_call(id, tool_of(call), arguments_of(call))
-                    run.turn.end_call(id, "denied" if code == "tool.denied" else "failed", output, code=code)
+                    outcome: CallOutcome = "denied" if code == "tool.denied" else "failed"
+                    run.report_call(id, tool_of(call), arguments_of(call), outcome, output, code)
         self.proposed.clear()
 
     async def on_handoff(self, context: Context, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
@@ -151,7 +157,7 @@ class Hooks(RunHooks[Any]):
         if id is None:  # a shell, a patch or a computer, whose calls run in order
             id = next(id for id, call in self.proposed.items() if tool.name.startswith(tool_of(call)))
         arguments = arguments_of(self.proposed.pop(id, None)) or getattr(context, "tool_arguments", None)
-        is_sync = getattr(getattr(tool, "on_invoke_tool", None), "__agents_sync_function_tool__", False)
+        is_sync = _is_sync(tool)
         self._watched.settle(id, True)
         call = run.turn.start_call(id, tool.name, arguments, stoppable=not is_sync)
         self.calls[id] = OpenCall(call, tool, asyncio.current_task(), is_sync)
@@ -186,6 +192,21 @@ class Hooks(RunHooks[Any]):
                 self._failures[failed.call_id] = (code, f"{type(error).__name__}: {error}")
         message = self._own_formatter(failed) if self._own_formatter else None
         return await message if inspect.isawaitable(message) else message
+
+
+def _is_sync(tool: Tool) -> bool:
+    if not isinstance(tool, FunctionTool):
+        return False
+    return getattr(tool.on_invoke_tool, _SYNC_MARK, False) or not _marks_sync_tools()
+
+
+@cache
+def _marks_sync_tools() -> bool:
+    """If the SDK does not, any function tool may be one, and none is interrupted."""
+    if getattr(function_tool(lambda: "", name_override="probe").on_invoke_tool, _SYNC_MARK, False):
+        return True
+    warn_of_release("openai-agents", "a cancel waits for async tools too")
+    return False
 
 
 def _failure_code(tool: Tool, result: object) -> str | None:

@@ -3,19 +3,18 @@
 import asyncio
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from agents import (
     Agent,
     ModelBehaviorError,
     RunContextWrapper,
-    RunInputQueue,
     RunResult,
     RunResultStreaming,
     RunState,
-    UserError,
     is_openai_responses_compaction_aware_session,
 )
 from agents.lifecycle import RunHooksBase
@@ -23,20 +22,19 @@ from agents.run import AgentRunner
 from agents.tool_context import ToolContext
 
 from turnwatch import emit
-from turnwatch.adapters._approvals import Asked, decide_async, open_approvals
+from turnwatch.adapters._approvals import Asked, decide_async, leave_to_application
 from turnwatch.adapters._errors import coded
-from turnwatch.adapters._runs import Framework, Options, Run, contained, log, start_run
-from turnwatch.adapters._tasks import outlast
+from turnwatch.adapters._runs import CANCELLED, Framework, Options, Run, contained, start_run
+from turnwatch.adapters._tasks import call_on, outlast
 from turnwatch.adapters.openai_agents._compaction import Compactor, report_compactions
 from turnwatch.adapters.openai_agents._hooks import Hooks
 from turnwatch.adapters.openai_agents._items import asked_by, field, id_of, model_of, prompt_in
+from turnwatch.adapters.openai_agents._steers import steers_for_release
 
 FRAMEWORK = Framework(
     "openai-agents",
-    blind=("retries",),
     warnings={
         "cancel": "Until then the other calls of its step run too. The history loses a step that is cut short.",
-        "steer": "The model gets the message with its next request.",
         "compact": "It happens between runs, and only while the application's event loop runs.",
     },
     codes={
@@ -51,15 +49,10 @@ FRAMEWORK = Framework(
         "ToolOutputGuardrailTripwireTriggered": "hook.blocked",
     },
 )
-CANCELLED = "The operator cancelled this turn."
 
 current_run: ContextVar["WatchedRun | None"] = ContextVar("turnwatch_run", default=None)
 # By conversation and waiting calls. Nothing else survives in a state that was saved as JSON.
 _paused: dict[tuple[object, ...], "WatchedRun"] = {}
-
-
-class _Steers(RunInputQueue):
-    """The adapter's own queue, for a run that was given none."""
 
 
 class WatchedRun:
@@ -74,8 +67,7 @@ class WatchedRun:
         self.arguments: dict[str, Any] = {}
         self.is_agent_tool = self.was_cancelled = False
         self._children: set[WatchedRun] = set()
-        self._queue: RunInputQueue = _Steers()
-        self._steers: list[emit.Steer] = []  # in the queue
+        self._steers = steers_for_release()
         self._stop: Callable[[], object] | None = None
         self._is_held = False  # a hook waits for the cancel
         self._compactor: Compactor | None = None
@@ -113,7 +105,11 @@ class WatchedRun:
             if watched is None or watched.run is not run:
                 watched = cls(run, agent, conversation, parent)
         watched.is_agent_tool = caller is not None and isinstance(context, ToolContext)
-        watched._prepare(input, arguments)
+        try:
+            watched._prepare(input, arguments)
+        except Exception:
+            watched.run.give_up()
+            raise
         return watched
 
     def _outside_calls(self) -> emit.Session | None:
@@ -124,9 +120,7 @@ class WatchedRun:
         config, store = arguments.get("run_config"), arguments.get("session")
         self._loop, self.input = asyncio.get_running_loop(), input
         self.hooks.pass_on_to(arguments.get("hooks"), field(config, "tool_error_formatter"))
-        queue = field(config, "input_queue")
-        self._queue = _Steers() if isinstance(queue, _Steers | None) else queue
-        ours = {"input_queue": self._queue, "tool_error_formatter": self.hooks.format_tool_error}
+        ours = {**self._steers.settings(config), "tool_error_formatter": self.hooks.format_tool_error}
         # A dict stays one: the SDK then closes the model provider that it makes.
         config = (
             {**(config or {}), **ours}
@@ -139,8 +133,8 @@ class WatchedRun:
         if is_openai_responses_compaction_aware_session(store):
             self._compactor = Compactor.for_run(store, self.run.session)
         self.run.turn.offer(
-            on_cancel=lambda: self._on_loop(self._cancel),
-            on_steer=lambda steer: self._on_loop(self._steer, steer),
+            on_cancel=partial(call_on, self._loop, self._cancel),
+            on_steer=partial(call_on, self._loop, self._steer),
         )
 
     @property
@@ -199,7 +193,7 @@ class WatchedRun:
         elif may_ask:
             decisions = await decide_async(self.run, asked, all_or_none=True)
         else:
-            open_approvals(self.run, asked)
+            leave_to_application(self.run, asked)
         if self.run.turn.cancelled:
             self.end_as_cancelled()
             return None
@@ -219,7 +213,7 @@ class WatchedRun:
         for key in [key for key, paused in _paused.items() if paused.run.session.ended]:
             del _paused[key]
         _paused[_key(self._conversation, result.interruptions)] = self
-        self._take_steers_back()
+        self._steers.take_back()
         self.run.pause()
 
     def end(self, error: BaseException | None = None) -> None:
@@ -253,11 +247,11 @@ class WatchedRun:
                 child.end_as_cancelled()
 
     def _finish(self) -> None:
-        self._take_steers_back()
+        self._steers.take_back()
         if self._parent:
             self._parent._children.discard(self)
             if self._parent.run.turn.cancelled and not self.is_agent_tool:  # it may have waited for this run
-                self._parent._on_loop(self._parent._cancel)
+                call_on(self._parent._loop, self._parent._cancel)
         if self._compactor:
             self._compactor.run_ended()
 
@@ -267,7 +261,9 @@ class WatchedRun:
         if hooks.history is not None:
             input = list(hooks.history)
         elif isinstance(input, RunState):
-            input = input._original_input
+            state, input = input, []
+            with contained("reading a state's input"):
+                input = state._original_input  # `to_json` has it too, but fails on most contexts
         context = self.arguments.get("context")
         context = hooks.context or (
             context if isinstance(context, RunContextWrapper) else RunContextWrapper(context)
@@ -305,10 +301,6 @@ class WatchedRun:
 
     # Orders
 
-    def _on_loop(self, handler: Callable[..., None], *arguments: object) -> None:
-        with suppress(RuntimeError):  # the loop is closed, so the run is over
-            self._loop.call_soon_threadsafe(handler, *arguments)
-
     @contextmanager
     def stopped_by(self, stop: Callable[[], object]) -> Iterator[None]:
         self._stop = stop
@@ -343,33 +335,12 @@ class WatchedRun:
             await asyncio.Event().wait()  # until the cancel arrives, so that nothing more begins
 
     def _steer(self, steer: emit.Steer) -> None:
-        if self.run.turn.ended:
-            return
-        try:
-            self._queue.add_input(steer.text)
-        except UserError as error:
-            log.warning("a steer is dropped: %s", error)
-            steer.dropped()
-        else:
-            self._steers.append(steer)
+        if not self.run.turn.ended:
+            self._steers.send(steer)
 
     def request_begins(self) -> None:
-        waiting = self._queue.pending_input
-        for steer in reversed(self._steers.copy()):
-            if steer.text in waiting:
-                waiting.remove(steer.text)
-            elif not self.run.turn.cancelled:
-                self._steers.remove(steer)
-                steer.delivered()
-
-    def _take_steers_back(self) -> None:
-        """They show as dropped, so a later run with the application's queue must not find them."""
-        steers, self._steers = {steer.text for steer in self._steers}, []
-        if steers and not isinstance(self._queue, _Steers):
-            with contained("taking steers back"):
-                for text in self._queue.take_pending_input():
-                    if text not in steers:
-                        self._queue.add_input(text)
+        if not self.run.turn.cancelled:
+            self._steers.note_deliveries()
 
 
 def _has_raised(task: "asyncio.Task[Any] | None") -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability
 
-from turnwatch.adapters._approvals import Asked, decide_async, open_approvals
+from turnwatch.adapters._approvals import Asked, decide_async, leave_to_application
 from turnwatch.adapters._runs import Run, contained
 
 
@@ -24,8 +24,7 @@ async def ask_operator(
         for call in requests.approvals
     ]
     if run.options.approval_timeout is None and _has_own_handler(ctx, watch):
-        for approval in open_approvals(run, calls).values():
-            approval.hand_over()  # the operator must neither delay nor overrule the application's policy
+        leave_to_application(run, calls)  # the operator must neither delay nor overrule its policy
         return None
     decisions = await decide_async(run, calls, _returns_requests(ctx))
     if not decisions:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from pydantic_ai import DeferredToolRequests, RunContext
@@ -55,12 +56,13 @@ class Calls:
 
     @contextmanager
     def executing(self, ctx: RunContext[Any], call: ToolCallPart) -> Iterator[Execution]:
-        run, id, execution, sync = self._run, call.tool_call_id, Execution(), False
+        run, id, execution = self._run, call.tool_call_id, Execution()
+        sync: bool | None = None
         self._expected.pop(id, None)
         self._approvals_are_answered(id)
         with contained("looking at a tool"):
             sync = prepare_sync_tool(ctx, call.tool_name)
-        started = run.turn.start_call(id, call.tool_name, call.args, stoppable=not sync)
+        started = run.turn.start_call(id, call.tool_name, call.args, stoppable=sync is False)
         thread = ToolThread()
         try:
             with run.inside(started), follow_thread(thread):
@@ -76,7 +78,8 @@ class Calls:
             self._end(id, None, error)
             raise
         except BaseException:
-            if not thread.abandon(lambda result, error: self._end(id, result, error)):
+            # If it is not known whether a thread runs on, the call stays open and confirms no cancel.
+            if sync is not None and not thread.abandon(partial(self._end, id)):
                 run.turn.end_call(id, "cancelled")
             raise
         self._end(id, execution.result, None)
@@ -109,14 +112,12 @@ class Calls:
                 id, output = call.tool_call_id, part.model_response_str(wrap_if_error=False)
                 if part.outcome == "denied" and id in self._run.asked:
                     self._run.settle(id, False, output)
-                elif (
-                    part.outcome == "interrupted"
-                ):  # an earlier run's, which the history has been repaired of
+                elif part.outcome == "interrupted":  # an earlier run's, in a repaired history
                     self._run.turn.end_call(id, "cancelled")
                 elif id not in self._run.denied:
                     code = _RETRY_CODES.get(part.retry.cause) if part.retry else None
-                    self._run.turn.start_call(id, call.tool_name, call.args)
-                    self._run.turn.end_call(id, _OUTCOMES.get(part.outcome, "failed"), output, code=code)
+                    outcome = _OUTCOMES.get(part.outcome, "failed")
+                    self._run.report_call(id, call.tool_name, call.args, outcome, output, code)
                 self._run.denied.discard(id)
 
     def leave_to_application(self, requests: DeferredToolRequests) -> None:

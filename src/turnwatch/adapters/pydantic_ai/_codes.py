@@ -4,7 +4,6 @@ from turnwatch.adapters._runs import Framework
 
 FRAMEWORK = Framework(
     "pydantic-ai",
-    blind=("retries",),  # the provider's own client retries below every hook
     warnings={"cancel": "The run raises RunCancelled, which ends a program that does not catch it."},
     codes={
         "ModelRateLimitError": "llm.rate_limit",

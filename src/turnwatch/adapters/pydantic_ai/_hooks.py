@@ -1,5 +1,6 @@
 """The hooks of one run. What they do for turnwatch is contained, and what they pass on is left as it is."""
 
+import asyncio
 from typing import Any
 
 from pydantic_ai import AgentRunResult, DeferredToolRequests, DeferredToolResults, RunContext, ToolDefinition
@@ -36,6 +37,7 @@ class RunHooks(AbstractCapability[Any]):
     def __init__(self, watch: AbstractCapability[Any], options: Options) -> None:
         self.id, self._ordering, self._options = watch.id, watch.get_ordering(), options
         self._model_name = ""
+        self._has_answered = False  # the latest request has its response, and that calls no tool
 
     def get_ordering(self) -> CapabilityOrdering | None:
         return self._ordering
@@ -97,14 +99,22 @@ class RunHooks(AbstractCapability[Any]):
         self._calls.close()
         if isinstance(error, RunCancelled) and not isinstance(error, RunTimedOut):
             run.end(outcome="cancelled")
+        elif self._was_left_answered(error):
+            run.end()
         else:
             run.end(error, code=code)
+
+    def _was_left_answered(self, error: BaseException) -> bool:
+        """In 2.82, `run_stream` gives its answer out and then cancels a run in which a steer is still queued."""
+        is_left = isinstance(error, asyncio.CancelledError) and not self._run.turn.cancelled
+        return is_left and self._has_answered and self._steers.are_waiting
 
     # The model
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        self._has_answered = False
         with contained("reading a request"):
             self._calls.note_results(ctx.messages)
         return request_context
@@ -129,6 +139,7 @@ class RunHooks(AbstractCapability[Any]):
                 self._run.session.compaction().end()
             outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
             answers = [call.args_as_json_str() for call in response.tool_calls if call.tool_name in outputs]
+            self._has_answered = len(answers) == len(response.tool_calls)
             for said in filter(None, (response.text, *answers)):
                 self._run.turn.reply(said)
             self._calls.expect(call for call in response.tool_calls if call.tool_name not in outputs)

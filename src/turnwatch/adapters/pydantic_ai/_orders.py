@@ -8,7 +8,7 @@ from pydantic_ai import RunContext
 from pydantic_ai.messages import CompactionPart, CompactionStartEvent, ModelMessage
 
 from turnwatch import emit
-from turnwatch.adapters._runs import Run
+from turnwatch.adapters._runs import Run, contained
 
 _TRIGGERS: dict[str, Literal["manual", "overflow"]] = {"manual": "manual", "context_overflow": "overflow"}
 
@@ -22,6 +22,10 @@ class Steers:
 
     def send(self, steer: emit.Steer) -> None:
         self._queued[self._ctx.enqueue(steer.text)] = steer
+
+    @property
+    def are_waiting(self) -> bool:
+        return bool(self._queued)
 
     def note_deliveries(self) -> None:
         queued = list(self._queued)  # first, since the listener's thread may add one meanwhile
@@ -42,8 +46,10 @@ class Compactions:
         self._usage_before = ctx.usage
 
     def are_possible(self) -> bool:
-        root = self._ctx.root_capability
-        return root is not None and root._has_compact_history  # nothing public tells
+        with contained("looking for a compactor"):
+            root = self._ctx.root_capability
+            return root is not None and root._has_compact_history  # nothing public tells
+        return False
 
     def order(self, compaction: emit.Compaction) -> None:
         self._ordered = compaction
