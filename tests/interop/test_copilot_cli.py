@@ -9,6 +9,7 @@ from tests.interop.harness import Call, Fail, Gate, Reply
 from tests.interop.watching import act, errors_of, is_sleeping, session_where, submit
 from tests.support.commands import turnwatch
 from tests.support.waiting import wait_for
+from turnwatch.paths import spool_folder
 
 PAGE = Path(__file__).parents[2] / "docs/runtimes/copilot-cli.md"
 FORM = {
@@ -147,5 +148,13 @@ def test_the_extension_controls_it_outside_tmux_without_the_experimental_flag(
     assert is_sleeping(pane)  # the earlier turn's server
     act("compact", session)
 
+    # A session that had no prompt leaves no report.
+    submit(pane, "/new")
+    unused = wait_for(
+        lambda: [file for file in spool_folder().glob("*.jsonl") if session["id"] not in file.name]
+    )
+    submit(pane, "/clear")
+    wait_for(lambda: not unused[0].exists())
+
     assert turnwatch(*shlex.split(uninstall), "--yes").returncode == 0
-    assert not list(Path(env["HOME"], ".copilot/extensions").iterdir())
+    assert not Path(env["HOME"], ".copilot/extensions").exists()

@@ -3,11 +3,11 @@
 import json
 import shutil
 import subprocess
-from importlib.resources import files
 
 import pytest
 
 from turnwatch.core.secrets import mask
+from turnwatch.runtimes.pi.install import Extension
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="the extension runs in node")
 
@@ -25,7 +25,7 @@ NAMES = [
 def test_it_masks_keys_as_turnwatch_does_and_keeps_names(tmp_path):
     secret = [f"{lead}{key}. Next" for key in KEYS for lead in ("", "use ", "a\n-")]
     script = tmp_path / "extension.mjs"
-    source = (files("turnwatch.runtimes.pi") / "extension.js").read_text()
+    source = Extension().install()[0].content
     script.write_text(f"{source}\nconsole.log(JSON.stringify({json.dumps(NAMES + secret)}.map(mask)));")
     masked = json.loads(subprocess.run(["node", script], capture_output=True, check=True).stdout)
     assert masked == NAMES + [mask(text) for text in secret]

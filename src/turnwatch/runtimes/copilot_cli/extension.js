@@ -9,14 +9,12 @@ import os from "node:os";
 import path from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { joinSession } from "@github/copilot-sdk/extension";
+import { append, mask, orderServer, pidNamespace, socketFolder, spoolFile } from "../reporting.js";
 
 const PREVIEW = 200;
-const LONGEST_ORDER = 1 << 20;
 const SIGN_OF_LIFE_EVERY = 5000;
 const LAST_FAILURE_ENDS_WITHIN = 3000;
 const ACCEPT = "Accept";
-// Only the commonest shapes: turnwatch masks the rest when it reads this.
-const SECRET = /(?<![\w-])(?:(?:sk-|gh[posur]_|github_pat_|glpat-|xox[a-eoprs]-|AKIA|AIza)[\w-]{16,}|eyJ[\w-]{13,}\.[\w.-]{8,})|(?<=[Bb]earer )[\w+/=.~-]{16,}/g;
 const WARNINGS = {
   cancel: "Pending steers and queued prompts are dropped. Commands and sub-agents in the background go on.",
   steer: "A command that is running is moved to the background.",
@@ -27,16 +25,10 @@ const OTHER_DIALOGS = {
   session_limits_exhausted: "The session's limit of credits was reached. Go on?",
 };
 
-const mask = (text) => String(text ?? "").replace(SECRET, "[masked]").toWellFormed();
 const preview = (text, length = PREVIEW) => mask(text).slice(0, length).toWellFormed();
 
 function ensure(condition, reasonToRefuse) {
   if (!condition) throw new Error(reasonToRefuse);
-}
-
-function spoolFolder() {
-  const { TURNWATCH_STATE_DIR: chosen, XDG_STATE_HOME: state = "" } = process.env;
-  return path.resolve(chosen || path.join(path.isAbsolute(state) ? state : path.join(os.homedir(), ".local/state"), "turnwatch"), "spool");
 }
 
 /** One field of a form: its question, and the value for an answer's labels. */
@@ -118,11 +110,13 @@ class Report {
 
   constructor(session) {
     this.session = session;
-    fs.mkdirSync(spoolFolder(), { recursive: true, mode: 0o700 });
-    this.file = path.join(spoolFolder(), `copilot-cli-${encodeURIComponent(session.sessionId)}.jsonl`);
-    // A socket's path must be short.
-    const folder = fs.mkdtempSync(path.join(os.tmpdir().length < 60 ? os.tmpdir() : "/tmp", "turnwatch-"));
-    process.on("exit", () => fs.rmSync(folder, { recursive: true, force: true }));
+    this.file = spoolFile("copilot-cli", session.sessionId);
+    this.isUnused = !fs.existsSync(this.file);
+    const folder = socketFolder("turnwatch-");
+    process.on("exit", () => {
+      fs.rmSync(folder, { recursive: true, force: true });
+      if (this.isUnused) fs.rmSync(this.file, { force: true }); // Copilot keeps no session that had no prompt either
+    });
     for (const signal of ["SIGTERM", "SIGHUP"]) process.on(signal, () => process.exit());
     // With no `pid_start`, turnwatch does not offer to terminate this process, which is not the agent.
     this.header = {
@@ -132,12 +126,12 @@ class Report {
       role: "stream",
       session: session.sessionId,
       pid: process.pid,
-      pid_namespace: fs.existsSync("/proc/self/ns/pid") && process.env.TURNWATCH_PORTABLE !== "1" ? fs.readlinkSync("/proc/self/ns/pid") : undefined,
+      pid_namespace: pidNamespace(),
       socket: path.join(folder, "copilot-extension"),
       actions: ["cancel", "compact", "steer", "answer"],
       warnings: WARNINGS,
     };
-    const server = net.createServer((link) => this.serve(link)).on("error", (error) => this.warn(error));
+    const server = orderServer((order) => this.carryOut(order)).on("error", (error) => this.warn(error));
     server.listen(this.header.socket).unref();
     this.write(this.header);
     this.write({ type: "session", cwd: process.cwd() });
@@ -153,8 +147,7 @@ class Report {
   write(event) {
     try {
       const isNew = !fs.existsSync(this.file) && event !== this.header; // turnwatch removes old spool files
-      const lines = (isNew ? [this.header, event] : [event]).map((line) => `${JSON.stringify({ time: Date.now() / 1000, ...line })}\n`);
-      fs.appendFileSync(this.file, lines.join(""), { mode: 0o600 });
+      append(this.file, ...(isNew ? [this.header, event] : [event]));
     } catch (error) {
       this.warn(error);
     }
@@ -221,7 +214,7 @@ class Report {
   }
 
   begin(id, write) {
-    Object.assign(this, { turn: id, hasBegun: true, isWoken: false, prompted: false, outcome: "completed" });
+    Object.assign(this, { turn: id, hasBegun: true, isUnused: false, isWoken: false, prompted: false, outcome: "completed" });
     this.lastSigns.clear();
     write({ type: "turn_started", turn: id });
   }
@@ -296,20 +289,7 @@ class Report {
 
   // Orders
 
-  serve(link) {
-    let received = "";
-    link.unref().setEncoding("utf8").on("error", () => link.destroy()).setTimeout(30_000, () => link.destroy());
-    link.on("data", async (piece) => {
-      const wasWhole = received.includes("\n");
-      if ((received += piece).length > LONGEST_ORDER) return link.destroy();
-      if (wasWhole || !received.includes("\n")) return;
-      const done = this.carryOut(received.split("\n")[0]);
-      link.end(`${JSON.stringify(await done.then(() => ({ ok: true }), ({ message }) => ({ ok: false, reason: message })))}\n`);
-    });
-  }
-
-  async carryOut(line) {
-    const { action, session, turn, idle, request, text, answers } = JSON.parse(line);
+  async carryOut({ action, session, turn, idle, request, text, answers }) {
     const { rpc, sessionId } = this.session;
     ensure(session === sessionId, "that is not this extension's session");
     ensure(this.header.actions.includes(action), `Copilot's extension does not take ${action}`);

@@ -1,20 +1,17 @@
 """`turnwatch install copilot-cli`: an extension, and the settings without which Copilot would not load it."""
 
-import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from turnwatch.runtimes.api import Check, FileChange, Refused
+from turnwatch.runtimes.copilot_cli import jsonc
 from turnwatch.runtimes.copilot_cli.places import copilot_home
+from turnwatch.runtimes.extensions import extension_source
 
 _SIGNATURE = "// Written by `turnwatch install copilot-cli`"
 # The flag is the one part of `--experimental` that is needed. The mode keeps the model from writing extensions.
 _SETTINGS = {"enabledFeatureFlags.EXTENSIONS": True, "extensions.mode": "load_only"}
-# Copilot allows comments and trailing commas. The first group keeps a text as it is.
-_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
-_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[]}])')
 
 
 def _folder() -> Path:
@@ -26,17 +23,17 @@ def _target() -> Path:
 
 
 def _added_list() -> Path:
-    """Names the settings that `install` added, so that `uninstall` leaves the user's own."""
+    """Names what `install` added to the settings, so that `uninstall` leaves the user's own."""
     return _folder() / "added-settings.txt"
 
 
 def _source() -> str:
-    return Path(__file__).with_name("extension.js").read_text(encoding="utf-8")
+    return extension_source(Path(__file__).with_name("extension.js"))
 
 
 def _text(path: Path) -> str | None:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode()  # with its line ends as they are
     except FileNotFoundError:
         return None
     except (OSError, UnicodeError) as error:
@@ -49,9 +46,8 @@ class _Settings:
     def __init__(self) -> None:
         self.path = copilot_home() / "settings.json"
         self._text = _text(self.path) or ""
-        self._plain = _COMMENT.sub(r"\1", self._text)
         try:
-            self.values: dict[str, Any] = json.loads(_LAST_COMMA.sub(r"\1", self._plain).strip() or "{}")
+            self.values: dict[str, Any] = jsonc.parse(self._text)
         except (ValueError, RecursionError) as error:
             raise Refused(f"{self.path} cannot be read, and is left as it is: {error}") from error
         sections = (name.partition(".")[0] for name in _SETTINGS)
@@ -80,30 +76,32 @@ class _Settings:
                 return f"`{name}` turns it off in {self.path}"
         return ""
 
-    def change(self, wanted: dict[str, Any]) -> list[FileChange]:
-        """A value of None removes its setting."""
-        if not wanted:
-            return []
-        if self._plain != self._text:
-            steps = " and ".join(
-                f"`copilot config {_command(name, value)}`" for name, value in wanted.items()
-            )
-            raise Refused(f"{self.path} has comments, which would be lost: run {steps}, and then this again")
-        for name, value in wanted.items():
+    def add(self, names: Iterable[str]) -> tuple[FileChange, list[str]]:
+        """Also gives the names of what is new: the settings, their sections and the file."""
+        text, new = self._text, [] if self.path.exists() else [self.path.name]
+        for name in names:
             section, _, key = name.partition(".")
-            merged = self.values.get(section, {}) | {key: value}
-            self.values[section] = {k: v for k, v in merged.items() if v is not None or k != key}
-            if not self.values[section]:
-                del self.values[section]
-        if not self.values and not self.path.is_symlink():
+            if section not in self.values:
+                text = jsonc.add(text, [], section, {key: _SETTINGS[name]})
+                new.append(section)
+            elif key in self.values[section]:
+                raise Refused(f"`{name}` is null in {self.path}: remove it first")
+            else:
+                text = jsonc.add(text, [section], key, _SETTINGS[name])
+            new.append(name)
+        return FileChange(self.path, text), new
+
+    def remove(self, added: Sequence[str]) -> list[FileChange]:
+        """Takes out what `add` called new, unless the user has changed it since."""
+        text = self._text
+        for name, value in _SETTINGS.items():
+            section, _, key = name.partition(".")
+            if name in added and self.get(name) == value:
+                is_all_ours = section in added and len(self.values[section]) == 1
+                text = jsonc.remove(text, [], section) if is_all_ours else jsonc.remove(text, [section], key)
+        if self.path.name in added and text.strip() == "{}" and not self.path.is_symlink():
             return [FileChange(self.path, None)]
-        indent = found[1] if (found := re.search(r"\n([ \t]+)\S", self._text)) else "  "
-        content = json.dumps(self.values, indent=indent, ensure_ascii=False).encode(errors="backslashreplace")
-        return [FileChange(self.path, content.decode() + ("" if self._text.endswith("}") else "\n"))]
-
-
-def _command(name: str, value: Any) -> str:
-    return f"--rm {name}" if value is None else f"{name} {str(value).lower()}"
+        return [] if text == self._text else [FileChange(self.path, text)]
 
 
 class Extension:
@@ -117,25 +115,20 @@ class Extension:
             raise Refused(f"Copilot would not load the extension: {cause}")
         changes = [] if present == _source() else [FileChange(_target(), _source())]
         if not settings.loads_extensions:
-            missing = {name: value for name, value in _SETTINGS.items() if settings.get(name) is None}
-            added = sorted({*missing, *(_text(_added_list()) or "").split()})
-            changes += [FileChange(_added_list(), "\n".join(added) + "\n"), *settings.change(missing)]
+            change, new = settings.add(name for name in _SETTINGS if settings.get(name) is None)
+            added = sorted({*new, *(_text(_added_list()) or "").split()})
+            changes += [FileChange(_added_list(), "\n".join(added) + "\n"), change]
         return changes
 
     def uninstall(self) -> Sequence[FileChange]:
         changes = []
         if added := (_text(_added_list()) or "").split():
-            settings = _Settings()
-            ours = {
-                name: None
-                for name, value in _SETTINGS.items()
-                if name in added and settings.get(name) == value
-            }
-            changes += [*settings.change(ours), FileChange(_added_list(), None)]
+            changes += [*_Settings().remove(added), FileChange(_added_list(), None)]
         if (_text(_target()) or "").startswith(_SIGNATURE):
             changes.append(FileChange(_target(), None))
-        if changes and set(_folder().iterdir()) <= {change.path for change in changes}:
-            changes.append(FileChange(_folder(), None))
+        for folder in (_folder(), _folder().parent) if changes else ():
+            if not folder.is_symlink() and set(folder.iterdir()) <= {change.path for change in changes}:
+                changes.append(FileChange(folder, None))
         return changes
 
     def check(self) -> Check:

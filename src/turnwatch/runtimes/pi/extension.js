@@ -9,34 +9,17 @@ import fs from "node:fs";
 import net from "node:net";
 import os from "node:os";
 import path from "node:path";
+import { LINUX, append, mask, orderServer, pidNamespace, socketFolder, spoolFile, spoolFolder } from "../reporting.js";
 
 // Older releases have another package name. Then the version stays unknown, and an editor takes no answer.
 const { VERSION: version, ExtensionEditorComponent } = await import("@earendil-works/pi-coding-agent").catch(() => ({}));
 
-const LINUX = process.platform === "linux" && process.env.TURNWATCH_PORTABLE !== "1";
 const PREVIEW = 200;
-const LONGEST_ORDER = 1 << 20;
 const OTHER_DIALOG = "dialog"; // the request for one that an extension draws itself
-// A few of the shapes that turnwatch masks, and none wider: a mask must not hide a file's name from an approval.
-const KEYS = [
-  /(?:sk-|gh[posur]_|github_pat_|glpat-)[\w-]{16,}/,
-  /xox[a-eoprs]-[\w-]{11,}/,
-  /(?:hf|npm)_[A-Za-z0-9]{30,}/,
-  /AIza[\w-]{30,}/,
-  /AKIA[A-Z0-9]{16,}/,
-  /eyJ[\w-]{13,}\.(?:[\w-]{8,}\.[\w-]*|eyJ[\w-]*)/,
-].map(({ source }) => source);
-const SECRET = new RegExp(String.raw`(?<=(?:^|[^\w-])-?)(?:${KEYS.join("|")})|(?<=[Bb]earer )[\w+/=.~-]{16,}`, "g");
 const WARNINGS = {
   cancel: "Queued steers are not sent: pi's terminal puts them back in its editor.",
   compact: "If a turn is running, this cancels it first.",
 };
-
-function spoolFolder() {
-  const { TURNWATCH_STATE_DIR: chosen, XDG_STATE_HOME: state = "" } = process.env;
-  const base = path.isAbsolute(state) ? state : path.join(os.homedir(), ".local", "state");
-  return path.resolve(chosen || path.join(base, "turnwatch"), "spool");
-}
 
 /** With the pid, this identifies the process. If it is empty, turnwatch does not offer to terminate it. */
 function processStart() {
@@ -46,14 +29,6 @@ function processStart() {
     return execFileSync("/bin/ps", ["-o", "lstart=", "-p", String(process.pid)], options).trim();
   } catch {
     return "";
-  }
-}
-
-function pidNamespace() {
-  try {
-    return LINUX ? fs.readlinkSync("/proc/self/ns/pid") : undefined;
-  } catch {
-    return undefined; // there is no /proc
   }
 }
 
@@ -70,10 +45,6 @@ function reportFolder(folder, cwd) {
   } catch (error) {
     if (error.code !== "EEXIST") throw error;
   }
-}
-
-function mask(text) {
-  return String(text).replace(SECRET, "[masked]");
 }
 
 function preview(content, length = PREVIEW) {
@@ -248,8 +219,7 @@ class Report {
     this.pi = pi;
     this.ctx = ctx;
     this.session = ctx.sessionManager.getSessionId();
-    fs.mkdirSync(spoolFolder(), { recursive: true, mode: 0o700 });
-    this.file = path.join(spoolFolder(), `pi-${encodeURIComponent(this.session)}.jsonl`);
+    this.file = spoolFile("pi", this.session);
     this.header = {
       type: "turnwatch",
       version: 1,
@@ -264,10 +234,9 @@ class Report {
       warnings: WARNINGS,
     };
     this.write(this.header); // fails now, before there is a socket to clean up
-    const temporary = os.tmpdir().length < 70 ? os.tmpdir() : "/tmp"; // a socket's path must be short
-    this.socketFolder = fs.mkdtempSync(path.join(temporary, "turnwatch-pi-"));
+    this.socketFolder = socketFolder("turnwatch-pi-");
     this.header.socket = path.join(this.socketFolder, "socket");
-    this.server = net.createServer((link) => this.serve(link));
+    this.server = orderServer((order) => this.carryOut(order));
     this.server.on("error", (error) => this.write({ type: "notice", text: `No control: ${error.message}` }));
     this.server.listen(this.header.socket).unref();
     this.write(this.header);
@@ -276,7 +245,7 @@ class Report {
   }
 
   write(event) {
-    fs.appendFileSync(this.file, `${JSON.stringify({ time: Date.now() / 1000, ...event })}\n`, { mode: 0o600 });
+    append(this.file, event);
   }
 
   close(ended) {
@@ -347,23 +316,6 @@ class Report {
       this.error(errorMessage, { key, code: "compaction.failed", extra: true });
     }
     this.write({ type: "compaction_ended", outcome, trigger: reason, extra: true });
-  }
-
-  serve(link) {
-    let received = "";
-    link.unref().setEncoding("utf8").setTimeout(5000, () => link.destroy());
-    link.on("error", () => link.destroy());
-    link.on("data", (data) => {
-      received += data;
-      if (received.length > LONGEST_ORDER) link.destroy();
-      if (!received.includes("\n") || !link.writable) return;
-      try {
-        this.carryOut(JSON.parse(received.split("\n")[0]));
-        link.end('{"ok":true}\n');
-      } catch (error) {
-        link.end(`${JSON.stringify({ ok: false, reason: error.message })}\n`);
-      }
-    });
   }
 
   carryOut(order) {

@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from turnwatch.runtimes.api import Check, FileChange, Refused
+from turnwatch.runtimes.extensions import extension_source
 from turnwatch.runtimes.pi.places import agent_folder, settings
 
 _SIGNATURE = "// Written by `turnwatch install pi`"
@@ -15,7 +16,7 @@ def _target() -> Path:
 
 
 def _source() -> str:
-    return Path(__file__).with_name("extension.js").read_text(encoding="utf-8")
+    return extension_source(Path(__file__).with_name("extension.js"))
 
 
 def _installed() -> str | None:
