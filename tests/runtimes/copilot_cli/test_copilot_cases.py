@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.reading import read
 from turnwatch.channels.processes import identify
+from turnwatch.runtimes.copilot_cli import places
 from turnwatch.runtimes.copilot_cli.owners import open_sessions
 from turnwatch.runtimes.copilot_cli.places import workspace
 from turnwatch.runtimes.copilot_cli.todos import ROWS
@@ -244,7 +245,12 @@ def test_a_fork_does_not_count_what_it_copied(tmp_path):
 def test_only_a_type_that_is_not_known_is_counted_as_such(decode):
     passing = ("assistant.message_delta", {"content": 1}, {"ephemeral": True})
     counts = decode(
-        prompt("Go"), ("hook.start", {}), passing, ("session.new", []), reply(["damaged"])
+        prompt("Go"),
+        ("hook.start", {}),
+        ("external_tool.completed", {}),
+        passing,
+        ("session.new", []),
+        reply(["damaged"]),
     ).root.counts
     assert (counts.unknown_records, counts.skipped_lines) == (1, 1)
 
@@ -297,6 +303,16 @@ def test_a_lock_counts_only_with_its_process_and_another_program_is_not_controll
 def test_a_title_is_read_in_each_style_of_yaml(tmp_path, written, name):
     (tmp_path / "workspace.yaml").write_text(f"cwd: /p\nname: {written}\nuser_named: false\n")
     assert workspace(tmp_path) == {"cwd": "/p", "name": name, "user_named": "false"}
+
+
+def test_a_process_that_was_seen_before_it_became_copilot_is_found(folder, monkeypatch):
+    folder.mkdir(parents=True, exist_ok=True)
+    with holding(folder):
+        pid = int(next(folder.glob("inuse.*.lock")).read_text())
+        monkeypatch.setattr(places.system, "process_names", lambda: {pid: "MainThread"})
+        assert places.instances() == []
+        monkeypatch.setattr(places.system, "executable_of", lambda _: "/opt/copilot")
+        assert [instance.process.pid for instance in places.instances()] == [pid]
 
 
 def test_the_tasks_give_a_record_only_when_their_counts_change():

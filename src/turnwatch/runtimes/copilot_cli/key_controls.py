@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from turnwatch.channels.processes import ProcessId
 from turnwatch.channels.terminal import Screen, TerminalError
 from turnwatch.core.actions import Order
-from turnwatch.core.events import Action, Event, TurnEnded
+from turnwatch.core.events import Action, Event, RequestOpened, TurnEnded
 from turnwatch.core.session import BUSY, Session
 from turnwatch.runtimes.api import Control, Refused
 from turnwatch.runtimes.copilot_cli import screen as shown
@@ -28,6 +28,7 @@ _CANCEL = (
     "Before the model's first reply, the prompt goes back into the input box."
 )
 _DENY = "The model is told and goes on, unless the dialog has a plain No, which ends the turn."
+_COMMAND_WORDS = ("exit", "quit", "help")  # which need no slash
 _ESCAPE_ROUNDS = 3
 _SETTLES_WITHIN = 3.0
 _OPENS_A_LIST = re.compile(r"(^|\s)[@#/]\S*$|\\$")
@@ -61,6 +62,8 @@ class Keys:
                 raise Refused(
                     "after a last word with @, # or / in front or \\ behind, Enter would not send it"
                 )
+            if order.text.strip().lower() in _COMMAND_WORDS:
+                raise Refused("Copilot would take that word alone for a command")
             prompt.send(order, session)
 
         controls: dict[Action, Control] = {"steer": replace(prompt, send=steer)}
@@ -70,12 +73,23 @@ class Keys:
             controls["compact"] = self._once_drawn(self._keyboard.command("/compact"))
         return controls
 
-    def for_approval(self) -> dict[Action, Control]:
-        approve = self._keyboard.answer("1", _shows_request)
-        return {
-            "approve": approve,
-            "deny": replace(approve, send=self._deny, warning=_DENY, takes_message=True),
-        }
+    def for_approval(self, waiting: Sequence[RequestOpened]) -> dict[Action, Control]:
+        """`waiting`: the requests of the session and its sub-agents, which Copilot shows in an order of its own."""
+
+        def answer(order: Order, session: Session) -> None:
+            _wait(lambda: _shows_request(waiting, self._look(), session), _SETTLES_WITHIN)
+            if (dialog := shown.dialog(self._look())) and (others := _others(waiting, dialog, session)):
+                if session.pending and dialog.is_for(session.pending):
+                    raise Refused("the dialog could also be that of another request: answer it there")
+                raise Refused(f"Copilot asks about request {others[0].request} first: answer that one")
+            if order.action == "deny":
+                self._deny(partial(_shows_request, waiting), order, session)
+            else:
+                approve.send(order, session)
+
+        approve = self._keyboard.answer("1", partial(_shows_request, waiting))
+        control = replace(approve, send=answer, any_request=True)
+        return {"approve": control, "deny": replace(control, warning=_DENY, takes_message=True)}
 
     def _once_drawn(self, control: Control) -> Control:
         """The screen follows the record by a moment, and at the start shows that it is loading."""
@@ -161,17 +175,18 @@ class Keys:
             return [TurnEnded(session.id, outcome="cancelled", turn=turn)]
         return ()
 
-    def _deny(self, order: Order, session: Session) -> None:
+    def _deny(self, shows: Callable[[Screen, Session], bool], order: Order, session: Session) -> None:
         """Escape would cancel the request, which is no denial."""
         message = " ".join(order.text.split())
         if len(message) > LONGEST_TEXT or not message.isprintable():
             raise Refused(f"at most {LONGEST_TEXT} printable characters can be typed")
-        no = _wait(lambda: _option_no(self._look(), session), _SETTLES_WITHIN)
+        screen = self._look()
+        no = _option_no(screen) if shows(screen, session) else None
         if no is None:
             raise Refused("the pane does not show the dialog for this request: answer it there")
         if message and not no.takes_message:
             raise Refused("this dialog takes no message: deny without one")
-        self._keyboard.answer(no.key, _shows_request).send(order, session)
+        self._keyboard.answer(no.key, shows).send(order, session)
         if no.takes_message:
             try:
                 self._tell(message or NO_REASON, no, session)
@@ -196,15 +211,22 @@ class Keys:
         self._pane.press("Enter")
 
 
-def _shows_request(screen: Screen, session: Session) -> bool:
+def _others(waiting: Sequence[RequestOpened], dialog: shown.Dialog, session: Session) -> list[RequestOpened]:
+    """The requests that the dialog could be for, but for the one to be answered."""
+    own = session.pending.request if session.pending else None
+    return [other for other in waiting if other.request != own and dialog.is_for(other)]
+
+
+def _shows_request(waiting: Sequence[RequestOpened], screen: Screen, session: Session) -> bool:
     dialog, request = shown.dialog(screen), session.pending
     if dialog is None or request is None or dialog.options[0].label != "Yes":
         return False
     is_typing = any(option.is_selected and option.takes_message for option in dialog.options)
-    return not is_typing and dialog.is_for(request)  # else the digit would go into the user's message
+    # Else the digit would go into the user's message.
+    return not is_typing and dialog.is_for(request) and not _others(waiting, dialog, session)
 
 
-def _option_no(screen: Screen, session: Session) -> shown.Option | None:
-    dialog = shown.dialog(screen) if _shows_request(screen, session) else None
+def _option_no(screen: Screen) -> shown.Option | None:
+    dialog = shown.dialog(screen)
     last = dialog.options[-1] if dialog else None
     return last if last and last.label.startswith(("No, and tell", "No (Esc)")) else None

@@ -33,13 +33,13 @@ class Instance(NamedTuple):
 
 def instances() -> list[Instance]:
     named = (identify(pid) for pid, name in system.process_names().items() if name in _PROCESS_NAMES)
-    return [instance for process in named if process and (instance := _instance(process))]
+    # Not cached: the launcher's child is Node for a moment, until it has become Copilot.
+    copilots = (process for process in named if process and is_copilot(process))
+    return [instance for process in copilots if (instance := _instance(process))]
 
 
 @functools.lru_cache(maxsize=1024)
 def _instance(process: ProcessId) -> Instance | None:
-    if not is_copilot(process):
-        return None
     import psutil
 
     try:

@@ -156,10 +156,8 @@ class _Running:
         if self.extension and (agent := self.extension.view.agent) and "approve" in agent.actions:
             send = partial(_answer_by_extension, agent.socket, self.extension.view, self.session)
             return dict.fromkeys(ANSWERS, Control("extension", send, takes_message=True, any_request=True))
-        # The screen cannot tell two requests for one command apart. It shows the older first.
-        alike = [other for member in self.members for other in member.requests if other.text == request.text]
-        is_oldest = all(other.time >= request.time for other in alike)
-        return self.keys.for_approval() if self.keys and is_oldest else {}
+        waiting = [other for member in self.members for other in member.requests if other.kind == "approval"]
+        return self.keys.for_approval(waiting) if self.keys else {}
 
     def _hint(self, has_file: bool) -> str:
         asked = self.session.pending if self.session else None

@@ -197,7 +197,7 @@ class Totals(_Data):
 
 # Stored types that tell nothing which turnwatch shows, and their families.
 SKIPPED = {
-    "assistant.reasoning", "human_response.recorded", "external_tool.requested", "result",
+    "assistant.reasoning", "human_response.recorded", "result",
     "session.autopilot_objective_changed", "session.binary_asset", "session.completion_receipt",
     "session.handoff", "session.import_legacy", "session.mode_changed", "session.mode_notice_delivered",
     "session.model_deselected", "session.permission_recovery", "session.permissions_changed",
@@ -207,6 +207,6 @@ SKIPPED = {
     "tool_search.activated",
 }  # fmt: skip
 SKIPPED_FAMILIES = (
-    *("assistant.fusion_", "hook.", "mcp.", "model.", "permission.", "skill."),
+    *("assistant.fusion_", "external_tool.", "hook.", "mcp.", "model.", "permission.", "skill."),
     *("session.canvas.", "session.fusion_", "session.schedule_"),
 )
