@@ -91,12 +91,14 @@ class Screen:
                 self.shown.setdefault(int(number), time.monotonic())
             self._rest = text[-10:]
 
-    def wait_for(self, numbers):
+    def wait_for(self, numbers, keys=b""):
         deadline = time.monotonic() + PATIENCE
         while not self.shown.keys() >= set(numbers):
             if time.monotonic() > deadline:
                 raise SystemExit(f"the app did not show the fleet's probes within {PATIENCE:g} s")
             self.read(0.1)
+            if self._rest:  # the app is up
+                os.write(self._terminal, keys)
 
 
 def start(stack, command, home, **options):
@@ -172,7 +174,8 @@ def measure(hosts=20, sessions=1000, rate=2000, burst=10, seconds=20.0):
             if b"forwarding" not in (said := forwarder.stderr.readline()):
                 raise SystemExit(said.decode())
         screen = Screen(broker.url, scratch / "watcher", stack)
-        screen.wait_for(range(hosts))
+        # To the top: while hosts join, the list may scroll along with a session that is no probe.
+        screen.wait_for(range(hosts), keys=b"g")
         groups = {
             "app": [screen.process.pid],
             "forwarders": [forwarder.pid for forwarder in forwarders],

@@ -16,7 +16,7 @@ from turnwatch.core.view import SessionKey, View
 
 EXTRA_RANK = max(RANK.values()) + 1  # of an error that no other view tells
 LONGEST_RUN = 256  # events in a row of the table, so that a long turn can be read in pages
-SEARCHED_TOGETHER = 16 << 10  # bytes of a change, below which it is searched for secrets with others
+SEARCHED_TOGETHER = 16 << 10  # bytes, below which a piece is searched for secrets with others
 
 Reread = Literal["", "whole", "with faults"]
 
@@ -128,23 +128,20 @@ def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> 
 
 
 def mask_changes(changes: Sequence[Change]) -> None:
-    """Secrets are rare, and one search costs far less than one for each row, or for each small change."""
-    quoted = [b"\n".join([c.bookmark.state, *(rows.quoted for rows in c.views)]) for c in changes]
-    small = b"\n".join(text for text in quoted if len(text) < SEARCHED_TOGETHER)
-    small_are_plain = mask_bytes(small) is small
-    for change, text in zip(changes, quoted, strict=True):
-        if len(text) >= SEARCHED_TOGETHER or not small_are_plain:
+    """Secrets are rare, and one search costs far less than one for each row, or for each small piece."""
+    views = [rows for change in changes for rows in change.views]
+    pieces = [*(change.bookmark.state for change in changes), *(rows.quoted for rows in views)]
+    small = b"\n".join(piece for piece in pieces if len(piece) < SEARCHED_TOGETHER)
+    plain_below = SEARCHED_TOGETHER if mask_bytes(small) is small else 0
+    for change in changes:
+        if len(change.bookmark.state) >= plain_below:
             change.bookmark = replace(change.bookmark, state=mask_bytes(change.bookmark.state))
-            for rows in change.views:
-                _mask_rows(rows)
-
-
-def _mask_rows(rows: ViewRows) -> None:
-    if mask_bytes(rows.quoted) is not rows.quoted:
-        rows.state, rows.view = mask_bytes(rows.state), None
-        rows.turns = [(number, mask_bytes(blob)) for number, blob in rows.turns]
-        rows.compactions = [(number, mask_bytes(blob)) for number, blob in rows.compactions]
-        rows.runs = [(turn, first, time, mask_bytes(blob)) for turn, first, time, blob in rows.runs]
+    for rows in views:
+        if len(rows.quoted) >= plain_below and mask_bytes(rows.quoted) is not rows.quoted:
+            rows.state, rows.view = mask_bytes(rows.state), None
+            rows.turns = [(number, mask_bytes(blob)) for number, blob in rows.turns]
+            rows.compactions = [(number, mask_bytes(blob)) for number, blob in rows.compactions]
+            rows.runs = [(turn, first, time, mask_bytes(blob)) for turn, first, time, blob in rows.runs]
 
 
 def _error_rows(fold: Fold, recorded_times: Mapping[int, float]) -> Iterator[ErrorRow]:

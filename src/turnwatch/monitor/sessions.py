@@ -391,10 +391,11 @@ def _family(members: list[Session]) -> _Family:
 def _needs_probing(before: Session | None, after: Session) -> bool:
     if before is None or before.alive is False:
         return True
-    if after.key.host and _standings(before) != _standings(after):
+    if _processes(before) != _processes(after):
         return True
     return (before.turn, before.requests, before.state) != (after.turn, after.requests, after.state)
 
 
-def _standings(session: Session) -> list[object]:
-    return [sighting.view.standing for sighting in session.sightings]
+def _processes(session: Session) -> list[object]:
+    """What each source says of the session's process."""
+    return [sighting.view.standing or sighting.view.agent for sighting in session.sightings]

@@ -83,7 +83,8 @@ class MainLayout(FilteredScreen):
         if not self.settled:
             pane.reset()
             self._selected_at = time.monotonic()  # nobody chose it, so leaving it does not read it
-            self.settled = bool(rows) and not monitor.snapshot.busy
+            # Other hosts' sessions are unknown at first, and so in no order yet.
+            self.settled = bool(rows) and rows[0].state != "unknown" and not monitor.snapshot.busy
         pane.last_line = self.listing.fold_line(self.context.keys)
         pane.show(rows)
         self._follow_selection()
