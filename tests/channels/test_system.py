@@ -62,6 +62,8 @@ def test_only_the_linux_module_uses_what_only_linux_has():
     assert {"/proc/locks", "prctl"} <= found.pop("channels/system/linux.py")
     # For when it is forced on Linux.
     assert found.pop("channels/system/portable.py") == {"CLOCK_BOOTTIME", "SO_PEERCRED"}
+    # A hook has only the standard library, and so its own few questions.
+    assert "/proc/self/fd" in found.pop("runtimes/docker_agent/addon/system.py")
     assert {name: uses for name, uses in found.items() if uses} == {}
 
 

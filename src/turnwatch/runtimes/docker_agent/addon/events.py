@@ -15,6 +15,7 @@ from turnwatch.runtimes.docker_agent.addon.mailbox import (
     remove_abandoned,
     request_name,
 )
+from turnwatch.runtimes.docker_agent.addon.system import terminal_of
 from turnwatch.runtimes.hook_files import append, checksum, is_attended
 
 LONGEST_TEXT = 2000
@@ -157,7 +158,7 @@ class Hook:
         return {"hook_specific_output": {"metadata": {wording.TAG: tag}}} if route == launch.KEYS else None
 
     def _hold(self, box: Mailbox, call: str) -> Json | None:
-        from turnwatch.runtimes.docker_agent.addon.holding import Hold, terminal_of
+        from turnwatch.runtimes.docker_agent.addon.holding import Hold
 
         hold = Hold(self._state, box, call, terminal_of(self._pid))
         self._log_request()

@@ -72,18 +72,3 @@ def _watch_for_input(terminal: str) -> float:
     if idle < _COARSENESS / 2:
         os.utime(terminal, (time.time() - _COARSENESS, seen.st_mtime))
     return idle
-
-
-def terminal_of(pid: int) -> str | None:
-    """The device that the agent draws on and reads keys from, if it is this user's."""
-    if os.path.exists("/proc/self/fd"):
-        device = os.readlink(f"/proc/{pid}/fd/0")
-        if device != os.readlink(f"/proc/{pid}/fd/1"):  # with its output piped it reads no keys
-            return None
-    else:
-        import subprocess
-
-        listed = subprocess.run(["/bin/ps", "-o", "tty=", "-p", str(pid)], capture_output=True, check=True)
-        device = f"/dev/{os.fsdecode(listed.stdout).strip()}"
-    is_terminal = device.startswith(("/dev/pts/", "/dev/tty")) and device != "/dev/tty"
-    return device if is_terminal and os.getuid() in (0, os.stat(device).st_uid) else None

@@ -3,25 +3,18 @@
 It exists only while that turn runs, so an order can never reach another.
 """
 
-import functools
 import json
 import os
 import time
 
+from turnwatch.runtimes.docker_agent.addon.system import pid_namespace
 from turnwatch.runtimes.hook_files import checksum, make_private
 
 LOG_TYPE = "docker_agent_hook."  # with the event's name, the type of a record in the log
 
 
-@functools.cache
-def _namespace() -> int:
-    """Of pids, where the system has them: a container may share the state folder."""
-    link = "/proc/self/ns/pid"
-    return os.stat(link).st_ino if os.path.exists(link) else 0
-
-
 def _log_prefix() -> str:
-    return f"docker-agent-hooks-{_namespace()}-"
+    return f"docker-agent-hooks-{pid_namespace()}-"
 
 
 def log_name(pid: int) -> str:
@@ -44,7 +37,7 @@ class Mailbox:
 
     @classmethod
     def create(cls, state: str, pid: int, session: str) -> "Mailbox":
-        box = cls(f"{_folder(state)}/{_namespace()}-{pid}-{checksum(session)}-{time.time() * 1000:.0f}")
+        box = cls(f"{_folder(state)}/{pid_namespace()}-{pid}-{checksum(session)}-{time.time() * 1000:.0f}")
         make_private(box.path)
         return box
 
@@ -109,14 +102,14 @@ def request_name(call: str) -> str:
 
 def mailboxes(state: str, pid: int, session: str | None = None) -> list[Mailbox]:
     """A process's, or those of one of its sessions, the oldest first."""
-    prefix = f"{_namespace()}-{pid}-" + ("" if session is None else f"{checksum(session)}-")
+    prefix = f"{pid_namespace()}-{pid}-" + ("" if session is None else f"{checksum(session)}-")
     names = _listing(_folder(state), prefix)
     return [Mailbox(f"{_folder(state)}/{name}") for name in names if not name.endswith(".closed")]
 
 
 def remove_abandoned(state: str) -> None:
     """A process that is killed in a turn leaves that turn's."""
-    for name in _listing(_folder(state), f"{_namespace()}-"):
+    for name in _listing(_folder(state), f"{pid_namespace()}-"):
         try:
             os.kill(int(name.split("-")[1]), 0)
         except (ProcessLookupError, PermissionError):
