@@ -9,7 +9,7 @@ from typing import Protocol
 import msgspec
 
 LONGEST_LINE = 64 << 20
-BATCH_BYTES = 256 << 10  # small enough to be decoded while it is still in the cache
+BATCH_BYTES = 512 << 10  # small enough to be decoded while it is still in the cache
 TOO_LONG = b"<a line over 64 MiB>\n"  # stands in for the line, and is counted as skipped like any bad one
 _LEAD = re.compile(rb"[\0 \r\t\xef\xbb\xbf]*(?:data: ?)?(?=\{|\[\s*\{)")
 
