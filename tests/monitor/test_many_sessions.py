@@ -79,3 +79,14 @@ def test_one_secret_among_many_appends_is_masked_wherever_it_is_stored(monitor, 
     assert b"[masked]".hex().upper() in stored
     assert secret not in stored and secret.encode().hex().upper() not in stored
     assert secret not in repr(monitor.snapshot.sessions)
+
+
+def test_an_agent_that_narrows_its_actions_is_asked_at_once(monitor, monkeypatch, home):
+    monkeypatch.setattr(loop, "TICK", 3600)
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(home / "agent.sock"))
+        path = in_a_turn("a", **alive(), socket=server.getsockname(), actions=["cancel"])
+        monitor.start()
+        wait_until(monitor, lambda found: [s.can for s in found] == [("cancel", "terminate")])
+        append(path, line("session", agent={"actions": []}))
+        wait_until(monitor, lambda found: [s.can for s in found] == [("terminate",)])

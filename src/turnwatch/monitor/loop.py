@@ -195,7 +195,7 @@ class Loop:
         due = time.monotonic() >= self._next_pinned_poll
         if due and sessions.pinned:
             self._next_pinned_poll = time.monotonic() + POLL_PINNED
-        self._updater.update(ask=tick, about=list(sessions.pinned) if due else ())
+        self._updater.update(ask=tick, about=list(sessions.pinned) if due else (), pace=self.pace)
         sources.keep_watching(tick)
         self._checkpoints.keep_up(sessions.revision)
 

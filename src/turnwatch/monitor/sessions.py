@@ -288,10 +288,10 @@ class SessionTable:
                     families.append(known.family)
                     continue
             heads.append(session)
-        placed = merged.keys() - below
+        placed: set[SessionKey] = set()
         families += (self._family_of(session, children, placed, clock) for session in heads)
-        if len(placed) < len(merged):  # their parents form a cycle
-            rest = (session for session in merged.values() if session.key not in placed)
+        if not below <= placed:  # their parents form a cycle
+            rest = (session for key, session in merged.items() if key in below and key not in placed)
             families += (self._family_of(session, children, placed, clock) for session in rest)
         return [member for each in sorted(families, key=_ORDER) for member in each.members]
 

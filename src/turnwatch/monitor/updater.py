@@ -40,13 +40,14 @@ class Updater:
     def take_alerts(self) -> list[Alert]:
         return [self._alerts.popleft() for _ in range(len(self._alerts))]
 
-    def update(self, ask: bool, about: Sequence[SessionKey] = ()) -> None:
+    def update(self, ask: bool, about: Sequence[SessionKey] = (), pace: float = 0.0) -> None:
         """With `ask`, the runtimes are asked about all sessions; else about these, and any whose state changed."""
         sources, sessions = self._sources, self._sessions
+        seconds = max(LIVE_SLICE, pace)  # on a busy machine, short slices would multiply the updates
         sources.poll(sessions.sources_of(about))
         self._notice_clock_jump()
         ask |= sources.notice_changes()
-        if sources.read(LIVE_SLICE, live=True):
+        if sources.read(seconds, live=True):
             sessions.refresh_unknown()
         ask |= sessions.show_provisional(sources.provisional_views(LIVE_SLICE * 2))
         if (hanging := sources.watchdog.troubles()) != self._hanging:
@@ -63,7 +64,7 @@ class Updater:
             if ask:
                 sessions.drop_misdated(time.time())
             if sources.has_only_appends:
-                sources.read(LIVE_SLICE, live=True)
+                sources.read(seconds, live=True)
                 sessions.load_changes(time.time())
             sessions.refresh_checkouts()
         self._publish()

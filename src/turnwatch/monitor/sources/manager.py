@@ -185,7 +185,7 @@ class SourceManager:
 
     def poll_active(self, within: float) -> bool:
         """Polls the files that changed this lately. True if there is now something to read."""
-        self._poller.poll_active(within)
+        self._poller.poll_active(within, skipped=self._changed)
         return bool(self._scheduler)
 
     def poll_recent(self) -> None:

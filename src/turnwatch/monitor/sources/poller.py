@@ -53,11 +53,12 @@ class Poller:
         since = time.time() - RECENTLY
         self._recent.update(source for source in sources if source.changed > since or source.given)
 
-    def poll_active(self, within: float) -> None:
+    def poll_active(self, within: float, skipped: Container[str]) -> None:
         since = time.monotonic() - within
         self._active = {source: changed for source, changed in self._active.items() if changed > since}
         for source in list(self._active):
-            if not source.is_failing and source.name not in self._streams:  # a stream wakes us itself
+            # A stream wakes us itself.
+            if not (source.is_failing or source.name in self._streams or source.name in skipped):
                 self._poll(source)
 
     def poll_recent(self, skipped: Container[str]) -> None:
