@@ -125,6 +125,7 @@ class Turnwatch(App[bool], inherit_bindings=False):
 
     def _pull(self) -> None:
         self._pull_due, self._pulled = False, time.monotonic()
+        _pace_collector(len(self.monitor.snapshot.sessions))
         if alerts := self.monitor.take_alerts():
             if self._driver:
                 self._driver.write(self._notifier.notify(alerts))
@@ -196,11 +197,19 @@ class Turnwatch(App[bool], inherit_bindings=False):
         self.theme = name
 
 
+def _pace_collector(sessions: int) -> None:
+    """Painting leaves cycles, and collecting many at once freezes the screen.
+
+    But the new views of a large fleet, which hold no cycles, should not set it off at every update.
+    """
+    gc.set_threshold(min(max(2000, 15 * sessions), 15_000), 5, 10)
+
+
 def run_app(monitor: Monitor, theme: str | None = None) -> bool:
     """True if the user asked for the demo. Raises BadConfig, and SystemExit after a signal or a crash."""
     app = Turnwatch(monitor, theme)
     sys.setswitchinterval(0.001)  # or a key waits for the engine's thread at every step
-    gc.set_threshold(2000, 5, 10)  # painting leaves cycles, and collecting many at once freezes the screen
+    _pace_collector(0)
 
     def end(number: int) -> None:
         if app.pager:
