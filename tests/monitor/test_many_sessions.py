@@ -10,8 +10,10 @@ import time_machine
 
 from tests.support.native import alive, append, header, line, spool
 from tests.support.waiting import wait_for
+from turnwatch.channels.watch import PathWatcher
 from turnwatch.monitor import loop, sessions, updater
 from turnwatch.monitor.engine import Monitor
+from turnwatch.monitor.sources import manager
 
 
 @pytest.fixture
@@ -90,3 +92,15 @@ def test_an_agent_that_narrows_its_actions_is_asked_at_once(monitor, monkeypatch
         wait_until(monitor, lambda found: [s.can for s in found] == [("cancel", "terminate")])
         append(path, line("session", agent={"actions": []}))
         wait_until(monitor, lambda found: [s.can for s in found] == [("terminate",)])
+
+
+def test_files_that_take_turns_are_all_polled_if_the_watch_says_nothing(monitor, monkeypatch):
+    monkeypatch.setattr(manager, "POLLED_EACH_TICK", 2)
+    monkeypatch.setattr(loop, "ACTIVE", 0)
+    monkeypatch.setattr(PathWatcher, "cover", lambda *arguments: False)
+    paths = [in_a_turn(f"s{number}", **alive()) for number in range(9)]
+    monitor.start()
+    wait_until(monitor, lambda found: [session.state for session in found] == ["working"] * 9)
+    for path in paths:
+        append(path, line("reply", text="Nearly done"))
+    wait_until(monitor, lambda found: [session.reply for session in found] == ["Nearly done"] * 9)

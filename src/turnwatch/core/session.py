@@ -128,7 +128,10 @@ class Session(msgspec.Struct, kw_only=True):
 
     @property
     def stuck(self) -> bool:
-        return bool(self.findings) and any(not finding.snoozed for finding in self.findings)
+        for finding in self.findings:  # noqa: SIM110 - the header asks this of every session, and `any` is slow
+            if not finding.snoozed:
+                return True
+        return False
 
     @property
     def needs_person(self) -> bool:

@@ -186,7 +186,8 @@ class SessionTable:
             del self._diagnosed[key]
         horizon, is_linked = self._horizon(now), self._is_linked
         parents = {s.parent_key for s in self._merged.values() if s.parent and s.updated >= horizon}
-        for key, session in list(self._merged.items()):
+        for session in list(self._merged.values()):
+            key = session.key
             if (
                 session.updated < horizon
                 and not session.alive
@@ -204,8 +205,8 @@ class SessionTable:
     def drop_misdated(self, now: float) -> None:
         """An old session is loaded as recent if its last record is dated ahead."""
         horizon = self._horizon(now)
-        for key, session in list(self._merged.items()):
-            if session.updated < horizon and not (self.presences.of(key).status.alive or key in self.pinned):
+        for key in [session.key for session in self._merged.values() if session.updated < horizon]:
+            if not (self.presences.of(key).status.alive or key in self.pinned):
                 if any(sighting.view.updated > now for sighting in self._sightings[key]):
                     self._drop(key)
 

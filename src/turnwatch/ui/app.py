@@ -145,8 +145,9 @@ class Turnwatch(App[bool], inherit_bindings=False):
             self.say([])
         if self.scheme.file_changed():
             self.use_theme(self.scheme.name)
-        # After a quiet minute, every age on the screen is in minutes.
-        if time.monotonic() - self._pulled > (0.5 if self.monitor.changed_within(70) else 6):
+        # After a quiet minute, every age on the screen is in minutes. A list of thousands is costly to count.
+        pause = max(0.5, len(self.monitor.snapshot.sessions) / 2000) if self.monitor.changed_within(70) else 6
+        if time.monotonic() - self._pulled > pause:
             self._pull()
 
     # Messages

@@ -32,6 +32,7 @@ from turnwatch.runtimes.api import Folder
 RESCAN_EVERY = 300.0
 RESCAN_UNWATCHED_EVERY = 5.0
 CONNECT_WITHIN = 20.0
+POLLED_EACH_TICK = 1000  # of the recent sources, while the watch works
 MANY_NEW = 20  # this many new sources at once go to the backlog
 NOTES = "notes"  # the folder for what only an action's sender learned
 
@@ -201,7 +202,7 @@ class SourceManager:
             self._poller.poll_old(self._sources.by_name.values())
             self._rescanned = now
         self._queue_new()
-        self.poll_recent()
+        self._poller.poll_recent(self._backlog.behind, most=None if self.unwatched else POLLED_EACH_TICK)
 
     def keep_watching(self, tick: bool) -> None:
         self._watcher.notice_failure()

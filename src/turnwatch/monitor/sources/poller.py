@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import islice
 
 from turnwatch.channels.watchdog import Pending, Watchdog
 from turnwatch.monitor.sources.tracked_source import TrackedSource
@@ -20,7 +21,7 @@ class Poller:
         self, watchdog: Watchdog, streams: Container[str], changed: Callable[[TrackedSource], None]
     ) -> None:
         self._watchdog, self._streams, self._changed = watchdog, streams, changed
-        self._recent: set[TrackedSource] = set()
+        self._recent: dict[TrackedSource, None] = {}  # the one that was polled longest ago first
         self._active: dict[TrackedSource, float] = {}
         self._last_change = time.monotonic()
 
@@ -30,7 +31,7 @@ class Poller:
 
     def note_change(self, source: TrackedSource, active: bool) -> None:
         self._last_change = time.monotonic()
-        self._recent.add(source)
+        self._recent[source] = None
         if active:
             self._active[source] = self._last_change
 
@@ -51,7 +52,7 @@ class Poller:
     def adopt_recent(self, sources: Iterable[TrackedSource]) -> None:
         """Of sources that have just been measured."""
         since = time.time() - RECENTLY
-        self._recent.update(source for source in sources if source.changed > since or source.given)
+        self._recent |= {source: None for source in sources if source.changed > since or source.given}
 
     def poll_active(self, within: float, skipped: Container[str]) -> None:
         since = time.monotonic() - within
@@ -61,13 +62,16 @@ class Poller:
             if not (source.is_failing or source.name in self._streams or source.name in skipped):
                 self._poll(source)
 
-    def poll_recent(self, skipped: Container[str]) -> None:
+    def poll_recent(self, skipped: Container[str], most: int | None = None) -> None:
+        """With `most`, they take turns."""
         since, now = time.time() - RECENTLY, time.monotonic()
-        for source in list(self._recent):
+        for source in list(islice(self._recent, most)):
+            del self._recent[source]
             if source.changed < since and not source.given and source.name not in self._streams:
-                self._recent.remove(source)
                 source.release_indexer()
-            elif now >= source.retry_at and source.name not in skipped:
+                continue
+            self._recent[source] = None
+            if now >= source.retry_at and source.name not in skipped:
                 self._poll(source)
 
     def poll_old(self, sources: Iterable[TrackedSource]) -> None:
