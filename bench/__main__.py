@@ -18,6 +18,7 @@ def fleet(scratch):
     for options in (
         [],
         ["--burst", "1"],
+        ["--burst", "1", "--rate", "1500"],
         ["--burst", "1", "--hosts", "6", "--sessions", "300", "--rate", "600"],
     ):
         command = [sys.executable, "-m", "bench.fleet", *options]
