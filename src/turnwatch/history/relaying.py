@@ -53,11 +53,8 @@ def own_views(
     for view, source, session, updated, is_older, state in rows.fetchall():
         known = decoded.get(view) if is_older else None
         # A history that has just been replaced uses the same ids again, and a merge corrects wrong dates.
-        if known is None or (known.source, known.view.key.id, known.view.updated) != (
-            source,
-            session,
-            updated,
-        ):
+        stored = (source, session, updated)
+        if known is None or (known.source, known.view.key.id, known.view.updated) != stored:
             known = Sighting(view, source, stored_view(history, view, state))
         found[view] = known
     return found

@@ -40,9 +40,8 @@ class History:
         self.path = path
         self.warning: str | None = None
         self.in_memory = False
-        self.just_saved: dict[
-            int, tuple[bytes, View]
-        ] = {}  # by id, with its state: it need not be decoded again
+        # The last save's views by id, each with its state, so that they need not be decoded again.
+        self.just_saved: dict[int, tuple[bytes, View]] = {}
         self._address = self._new_address()
         self._local = threading.local()
         self._anchor: sqlite3.Connection | None = None

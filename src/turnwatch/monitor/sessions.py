@@ -108,10 +108,8 @@ class SessionTable:
         self.load({*keys, *self._sightings})
 
     def load_acknowledgements(self, now: float) -> None:
-        before, self._acknowledgements = (
-            self._acknowledgements,
-            operator.acknowledgements(self._history, now - RECENT),
-        )
+        before = self._acknowledgements
+        self._acknowledgements = operator.acknowledgements(self._history, now - RECENT)
         if self._acknowledgements != before:
             self._diagnosed.clear()
 
