@@ -27,20 +27,21 @@ class Alerter:
     def __init__(self, started: float) -> None:
         self._started = started
         self._told: dict[SessionKey, dict[tuple[object, ...], None]] = {}
-        self._last_seen: dict[SessionKey, Session] = {}
+        self._last_seen: dict[int, Session] = {}  # by `id`: most come again unchanged, and cost nothing
 
     def step(self, sessions: Sequence[Session]) -> list[Alert]:
         """The episodes that have begun since the last step. Give it every session, each time."""
         alerts = []
-        previous, self._told = self._told, {}
-        last_seen, self._last_seen = self._last_seen, {session.key: session for session in sessions}
-        for session in sessions:
-            first_sight = session.key not in previous
+        last_seen, self._last_seen = self._last_seen, dict(zip(map(id, sessions), sessions, strict=True))
+        changed = [session for name, session in self._last_seen.items() if name not in last_seen]
+        replaced = {last_seen[name].key for name in last_seen.keys() - self._last_seen.keys()}
+        for key in replaced.difference(session.key for session in changed):
+            self._told.pop(key, None)
+        for session in changed:
+            first_sight = session.key not in self._told
             if first_sight and session.state == "unknown":
                 continue  # it may still be loading, and its present is then no news
-            told = self._told[session.key] = previous.get(session.key, {})
-            if not first_sight and last_seen[session.key] is session:
-                continue
+            told = self._told.setdefault(session.key, {})
             for names, alert in _episodes(session):
                 known = any(name in told for name in names)
                 for name in names:  # to the back, so that what still holds is not forgotten

@@ -53,7 +53,8 @@ def diagnose(
     findings: list[Finding] = []
     if session.state != "waiting":
         findings += _retry_storm(session, clock, limits)
-        findings += _compaction_loop(session, clock, limits)
+        if session.compactions:
+            findings += _compaction_loop(session, clock, limits)
         findings += _tool_loop(session, limits)
         findings += _empty_loop(session, limits)
         findings += _silence(session, children, clock, limits)
@@ -130,11 +131,9 @@ def _silence(
         hung = [
             call
             for call in session.calls
-            if not any(child.parent_call in ("", call.id) for child in busy_children)
-            and quiet(
-                max([call.last_output, *(c.updated for c in children if c.parent_call in ("", call.id))])
-            )
-            >= limits.hung_tool
+            if quiet(call.last_output) >= limits.hung_tool
+            and not any(child.parent_call in ("", call.id) for child in busy_children)
+            and all(quiet(c.updated) >= limits.hung_tool for c in children if c.parent_call in ("", call.id))
             and quiet(began := _latest_start(call, session)) >= limits.hung_tool
             and not _within_its_time(call, quiet(began))
         ]

@@ -86,8 +86,9 @@ def _take_back(view: View, leap: Leap) -> list[Compaction]:
         call.started, call.last_output = moved(call.started), moved(call.last_output)
     for brief in (*view.overflow_calls.values(), *view.unawaited_calls.values(), *view.cut_calls.values()):
         brief.time = moved(brief.time)
-    for end in view.call_ends:
-        end.started, end.ended = moved_if_set(end.started), moved(end.ended)
+    view.call_ends = [
+        replace(e, started=moved_if_set(e.started), ended=moved(e.ended)) for e in view.call_ends
+    ]
     for steer in view.steers:
         steer.sent, steer.settled = moved(steer.sent), moved_if_set(steer.settled)
     changed = [

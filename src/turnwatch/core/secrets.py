@@ -162,7 +162,8 @@ def _has(pattern: bytes, text: bytes) -> bool:
 
 def _assigned(data: bytes, at: int) -> _Spans:
     """`NAME=value`, `"name": "value"`, `--name value` and the like. `at` is the last word of the name."""
-    if not (form := _compiled(_ASSIGNMENT).match(data, at)):
+    form = _compiled(_ASSIGNMENT).match(data, at)
+    if not form or _compiled(_JSON_KEY).match(data, form.end()):
         return ()
     lead = data[max(at - 60, 0) : at]
     outside = lead.rstrip(_WORD + b".")

@@ -67,7 +67,7 @@ class OpenCall(msgspec.Struct, gc=False, omit_defaults=True):
     output_at: tuple[int, ...] = ()  # the offsets of its latest signs of life, whose records may hold output
 
 
-class CallEnd(msgspec.Struct, gc=False, array_like=True):
+class CallEnd(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """A call that has ended, kept to tell a repeated record from a new call with the same id."""
 
     id: str

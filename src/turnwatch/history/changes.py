@@ -21,7 +21,6 @@ SEARCHED_TOGETHER = 16 << 10  # bytes, below which a piece is searched for secre
 Reread = Literal["", "whole", "with faults"]
 
 _encode = msgspec.json.Encoder().encode
-_check_view = msgspec.json.Decoder(View).decode
 _check_events = msgspec.json.Decoder(list[Event]).decode
 
 
@@ -77,7 +76,7 @@ class ViewRows(msgspec.Struct, gc=False):
     rebuilt: bool
     copied: bool  # the errors that this view has saved are another session's
     quoted: bytes  # all the text of the state and the rows that may hold a secret
-    view: View | None  # decoded from `state`
+    view: View | None  # a copy, equal to `state`
 
 
 class Rereading(msgspec.Struct, gc=False):
@@ -108,10 +107,8 @@ def prepare(
 
 def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> ViewRows:
     view, rows = fold.view, fold.rows
-    state, rare_events = _encode(view), _encode(rows.rare_events)
-    # Structs check no types until they are read back, and by then a decoder's slip would look like damage.
-    copy = _check_view(state)
-    _check_events(rare_events)
+    encoded, rare_events = fold.encoder.encode(view), _encode(rows.rare_events)
+    _check_events(rare_events)  # for a decoder's slip, as the encoder does
     turns = [(turn.number, _encode(turn)) for turn in rows.turns]
     compactions = [(number, _encode(attempt)) for number, attempt in rows.compactions.items()]
     runs = []
@@ -120,11 +117,11 @@ def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> 
             page = run.entries[start : start + LONGEST_RUN]
             runs.append((run.turn, run.first + start, page[0].event.time, _encode(page)))
     texts = "\n".join(rows.common_texts).encode(errors="replace")
-    quoted = b"\n".join([state, rare_events, texts, *[blob for _, blob in turns + compactions]])
+    quoted = b"\n".join([encoded.unmasked, rare_events, texts, *[blob for _, blob in turns + compactions]])
     errors = list(_error_rows(fold, recorded_times)) if rows.errors else []
     about = (view.key, view.parent, RANK[view.role], view.updated)
     gained = (turns, compactions, runs, errors)
-    return ViewRows(handle, *about, state, *gained, rows.rebuilt, rows.copied, quoted, copy)
+    return ViewRows(handle, *about, encoded.state, *gained, rows.rebuilt, rows.copied, quoted, encoded.copy)
 
 
 def mask_changes(changes: Sequence[Change]) -> None:

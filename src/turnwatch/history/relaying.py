@@ -1,7 +1,7 @@
 """Reading this host's own views and events, to pass them on to another monitor."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -16,8 +16,8 @@ from turnwatch.history.timeline import stored_entries
 
 # What came from another host is never passed on, so two hosts that watch each other make no loop.
 _OWN_VIEWS = (
-    "SELECT views.id, name, session, updated, revision <= ?, views.state"
-    " FROM views JOIN sources ON sources.id = source WHERE host = ''"
+    "SELECT views.id, name, revision, views.state FROM views JOIN sources ON sources.id = source"
+    " WHERE host = '' AND views.id IN (SELECT value FROM json_each(?))"
 )
 
 
@@ -28,6 +28,13 @@ class Run(NamedTuple):
     view: int
     first: int  # 1 where the view begins, or begins again
     entries: list[Entry]
+
+
+class OwnView(NamedTuple):
+    """A view, and the revision that last wrote it."""
+
+    sighting: Sighting
+    revision: int
 
 
 def own_runs_after(history: History, row: int, most: int) -> list[Run]:
@@ -43,26 +50,18 @@ def own_runs_after(history: History, row: int, most: int) -> list[Run]:
     ]
 
 
-def own_views(
-    history: History, ids: Iterable[int], decoded: Mapping[int, Sighting], as_of: int
-) -> dict[int, Sighting]:
-    """Those that are `decoded` already, and were not written after that revision, are not decoded again."""
-    wanted = "views.id IN (SELECT value FROM json_each(?))"
-    rows = history.db.execute(f"{_OWN_VIEWS} AND {wanted}", (as_of, json.dumps(list(ids))))
-    found = {}
-    for view, source, session, updated, is_older, state in rows.fetchall():
-        known = decoded.get(view) if is_older else None
-        # A history that has just been replaced uses the same ids again, and a merge corrects wrong dates.
-        stored = (source, session, updated)
-        if known is None or (known.source, known.view.key.id, known.view.updated) != stored:
-            known = Sighting(view, source, stored_view(history, view, state))
-        found[view] = known
-    return found
+def own_views(history: History, ids: Iterable[int]) -> dict[int, OwnView]:
+    rows = history.db.execute(_OWN_VIEWS, (json.dumps(list(ids)),))
+    return {
+        view: OwnView(Sighting(view, source, stored_view(history, view, state)), revision)
+        for view, source, revision, state in rows.fetchall()
+    }
 
 
-def own_views_changed(history: History, revision: int) -> list[int]:
-    rows = history.db.execute("SELECT id FROM views WHERE revision > ? AND host = ''", (revision,))
-    return [view for (view,) in rows.fetchall()]
+def own_views_changed(history: History, revision: int) -> list[tuple[int, int]]:
+    """The id and the revision of each that was written after this revision."""
+    query = "SELECT id, revision FROM views WHERE revision > ? AND host = ''"
+    return history.db.execute(query, (revision,)).fetchall()
 
 
 def outliving_errors(history: History, view: int) -> list[Failure]:

@@ -84,8 +84,9 @@ def sightings(history: History, scope: Scope, keys: Sequence[SessionKey]) -> dic
 
 def stored_view(history: History, view: int, state: bytes) -> View:
     """If its state cannot be read, what the other columns tell, so that its session and errors can be found."""
-    if (saved := history.just_saved.get(view)) and saved[0] == state:
-        return saved[1]
+    for views in history.just_saved:
+        if (saved := views.get(view)) and saved[0] == state:
+            return saved[1]
     if (found := history.decoded(decode_view, view, state)) is not None:
         return found
     *key, parent, rank, updated = history.db.execute(

@@ -23,6 +23,7 @@ MOST_FRESH_STARTS = 3  # damage that keeps coming back must not fill the disk wi
 LARGEST_COPY = 64 << 20  # a larger history is not copied into memory when its disk fails
 
 T = TypeVar("T")
+SavedViews = dict[int, tuple[bytes, View]]
 
 
 class NewerHistory(Exception):
@@ -40,8 +41,8 @@ class History:
         self.path = path
         self.warning: str | None = None
         self.in_memory = False
-        # The last save's views by id, each with its state, so that they need not be decoded again.
-        self.just_saved: dict[int, tuple[bytes, View]] = {}
+        # The views of the last two saves by id, each with its state, so that they need not be decoded again.
+        self.just_saved: tuple[SavedViews, SavedViews] = ({}, {})
         self._address = self._new_address()
         self._local = threading.local()
         self._anchor: sqlite3.Connection | None = None

@@ -25,7 +25,7 @@ def save(history: History, changes: Sequence[Change]) -> set[str]:
     """Returns the sources that another writer had moved on meanwhile. Nothing of theirs is saved."""
     mask_changes(changes)
     overtaken = set()
-    history.just_saved = {}
+    history.just_saved = ({}, history.just_saved[0])
     with history.transaction() as db:
         (revision,) = db.execute(_NEXT_REVISION).fetchone()
         db.execute("REPLACE INTO meta VALUES ('revision', ?)", (revision,))
@@ -64,7 +64,7 @@ def _save_change(history: History, change: Change, revision: int) -> bool:
     for rows in change.views:
         view = _save_view(history, source, bookmark.generation, revision, rows)
         if rows.view:
-            history.just_saved[view] = (rows.state, rows.view)
+            history.just_saved[0][view] = (rows.state, rows.view)
         if rows.turns:
             db.executemany("REPLACE INTO turns VALUES (?, ?, ?)", [(view, *row) for row in rows.turns])
         db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?)", [(view, *row) for row in rows.runs])

@@ -127,7 +127,10 @@ class Monitor:
 
     @property
     def pace(self) -> float:
-        """The least time between updates. A longer one costs less under a stream of events."""
+        """The least time between updates, for a monitor that only relays.
+
+        With one, a session that merely gets on with its turn can be two seconds old in the snapshot.
+        """
         return self._loop.pace
 
     @pace.setter

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -82,13 +82,14 @@ class Presences:
 
     def ask(
         self,
-        sessions: Sequence[Session],
+        sessions: Callable[[], Sequence[Session]],
         changed: Sequence[Session] | None = None,
         pinned: Sequence[Session] = (),
     ) -> set[SessionKey]:
         """Returns the sessions whose presence may be new.
 
         With `changed`, asks only what those can affect, and the runtimes that know a `pinned` session.
+        `sessions` gives them all, for a runtime that needs them.
         """
         touched = self._touched
         for runtime in registry.runtimes():
@@ -117,24 +118,25 @@ class Presences:
         self,
         runtime: Runtime,
         probed: _RuntimeState,
-        sessions: Sequence[Session],
+        sessions: Callable[[], Sequence[Session]],
         few: Sequence[Session] | None,
     ) -> set[SessionKey]:
         call = self.watchdog.call_and_wait if self._patient else self.watchdog.call_here
+        probe = partial(_probe, runtime, sessions() if few is None else few, whole=few is None)
         probed.awaited = True
         try:
-            answer = call(runtime.name, "checking its sessions", partial(_probe, runtime, sessions, few))
+            answer = call(runtime.name, "checking its sessions", probe)
             if time.monotonic() - answer.asked > GIVE_UP:
                 raise TimeoutError(f"it took over {GIVE_UP:g} s to answer")
         except Pending:
-            return _doubt(runtime, probed, sessions) if self.watchdog.is_overdue(runtime.name) else set()
+            return _doubt(runtime, probed, sessions()) if self.watchdog.is_overdue(runtime.name) else set()
         except Exception as error:  # its sessions get no controls, and the others are not harmed
             logging.getLogger(__name__).debug("probing %s", runtime.name, exc_info=True)
             probed.troubles = {
                 runtime.name: f"its sessions cannot be checked: {type(error).__name__}: {error}"
             }
             probed.awaited, probed.asked = False, time.monotonic()
-            return _doubt(runtime, probed, sessions)
+            return _doubt(runtime, probed, sessions())
         before, probed.troubles = probed.presences, answer.troubles
         if answer.about is None:
             probed.presences, probed.asked, probed.heard = answer.presences, answer.asked, time.time()
@@ -161,13 +163,13 @@ def _knows(runtime: Runtime, probed: _RuntimeState, key: SessionKey) -> bool:
     return key in probed.presences or (key.runtime == runtime.name and not key.host)
 
 
-def _probe(runtime: Runtime, sessions: Sequence[Session], few: Sequence[Session] | None) -> _ProbeResult:
+def _probe(runtime: Runtime, sessions: Sequence[Session], whole: bool) -> _ProbeResult:
     asked = time.monotonic()
-    found = dict(runtime.probe(sessions if few is None else few))
+    found = dict(runtime.probe(sessions))
     for key, presence in found.items():
         if not (isinstance(key, SessionKey) and isinstance(presence, Presence)):
             raise TypeError("`probe` must map each SessionKey to a Presence")
-    about = None if few is None else {session.key for session in few}
+    about = None if whole else {session.key for session in sessions}
     # A built-in runtime that asks servers tells which of them fail.
     return _ProbeResult(asked, about, found, dict(getattr(runtime, "failing_servers", {})))
 

@@ -1,50 +1,29 @@
-"""The sessions that are live or recent: their stored views, what the runtimes say of them, and their findings."""
+"""The sessions that are live or recent: their stored views, and what the runtimes say of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
-from operator import attrgetter, is_
+from functools import partial
+from operator import attrgetter
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from turnwatch.config import Config
-from turnwatch.core.actions import ACTIONS, objection
-from turnwatch.core.findings import Clock, diagnose
+from turnwatch.core.findings import Clock
 from turnwatch.core.merge import merge
-from turnwatch.core.session import BUSY, RECENT, Finding, Session, Sighting, Status
-from turnwatch.core.text import one_line
+from turnwatch.core.session import BUSY, RECENT, Session, Sighting, Status
 from turnwatch.core.view import Counts, SessionKey, View
 from turnwatch.history import operator
 from turnwatch.history import sessions as stored
 from turnwatch.history.store import History
 from turnwatch.monitor.checkouts import Checkouts
+from turnwatch.monitor.families import Families
 from turnwatch.monitor.presences import NO_PRESENCE, Presences
 from turnwatch.monitor.problems import Problem
 from turnwatch.monitor.sources.compatibility import compatibility_problems
 from turnwatch.runtimes.api import Presence
 
-DEEPEST = 32  # sub-agents of sub-agents; it also ends a cycle of parents
 DIAGNOSED_EACH_TICK = 1000  # more sessions than this take turns
 UNSTORED = -1  # the id of a provisional view, which has no rows in history
-
-
-class _Family(Struct, gc=False):
-    members: list[Session]  # a session, then its sub-agents
-    order: tuple[int, float, SessionKey]
-
-
-class _Diagnosis(Struct, gc=False):
-    """A family, and what it was made from."""
-
-    merged: Session
-    presence: Presence
-    below: Sequence[_Family]
-    family: _Family
-
-
-_Children = dict[SessionKey | None, list[Session]]
-_ORDER = attrgetter("order")
 
 
 class SessionTable:
@@ -68,23 +47,22 @@ class SessionTable:
         self._sightings: dict[SessionKey, list[Sighting]] = {}
         self._merged: dict[SessionKey, Session] = {}
         self._stale: set[SessionKey] = set()
-        # Between ticks, a session is diagnosed again only if it, its presence or a sub-agent changes.
-        self._diagnosed: dict[SessionKey, _Diagnosis] = {}  # the oldest first
-        self._acknowledgements: dict[tuple[SessionKey, str], operator.Acknowledgement] = {}
+        self._put_off: set[SessionKey] = set()  # stale too, but they can wait until a runtime is shown them
         self._problems: dict[SessionKey, list[Problem]] = {}
         self._loaded_sources: set[str] = set()
         self.revision = 0
-        self._first_look = 0.0
         self.pinned: list[SessionKey] = []  # once for each caller of `pin`
         self.presences = presences
         self.checkouts = Checkouts()
+        self._families = Families(config.thresholds, read_only, self.checkouts, self.presence)
         self._provisional: dict[SessionKey, dict[str, View]] = {}  # by source
 
     def _empty_copy(self) -> "SessionTable":
         """An empty table with the same settings, which waits for slow runtimes."""
         settings = (self._history, self._scope, self._config, self._is_linked, self._is_behind)
         table = SessionTable(*settings, self._read_only, Presences(self.presences.watchdog, patient=True))
-        table._acknowledgements, table._first_look = self._acknowledgements, self._first_look
+        table._families.acknowledgements = self._families.acknowledgements
+        table._families.first_look = self._families.first_look
         return table
 
     @contextmanager
@@ -101,17 +79,17 @@ class SessionTable:
 
     def open(self, now: float) -> None:
         self.revision = int(str(self._history.meta("revision")))
-        self._first_look = float(str(self._history.meta("created")))
+        self._families.first_look = float(str(self._history.meta("created")))
         self.load_acknowledgements(now)
         self._loaded_sources = set(self._scope or ())
         keys = stored.keys_since(self._history, self._scope, self._horizon(now))
         self.load({*keys, *self._sightings})
 
     def load_acknowledgements(self, now: float) -> None:
-        before = self._acknowledgements
-        self._acknowledgements = operator.acknowledgements(self._history, now - RECENT)
-        if self._acknowledgements != before:
-            self._diagnosed.clear()
+        acknowledgements = operator.acknowledgements(self._history, now - RECENT)
+        if acknowledgements != self._families.acknowledgements:
+            self._families.acknowledgements = acknowledgements
+            self._families.forget_all()
 
     def load(self, keys: Iterable[SessionKey]) -> None:
         ignored = self._config.sources.ignore if self._scope is None else ()
@@ -160,11 +138,15 @@ class SessionTable:
         self._problems.pop(key, None)
         self._sightings.pop(key, None)
         self._merged.pop(key, None)
-        self._diagnosed.pop(key, None)
+        self._families.forget(key)
         self._stale.discard(key)
+        self._put_off.discard(key)
 
-    def load_changes(self, now: float) -> list[SessionKey]:
-        """Takes in what any monitor has saved. Returns the sessions to ask the runtimes about at once."""
+    def load_changes(self, now: float, lazily: bool = False) -> list[SessionKey]:
+        """Takes in what any monitor has saved. Returns the sessions to ask the runtimes about at once.
+
+        `lazily`: a session that has only got on with its turn stays as it was until a runtime is asked about it.
+        """
         changed = stored.changed_since(self._history, self.revision)
         self.revision = max((row[4] for row in changed), default=self.revision)
         horizon = self._horizon(now)
@@ -174,14 +156,19 @@ class SessionTable:
             earlier, self._loaded_sources = self._loaded_sources, set(self._scope)
             keys.update(stored.keys_since(self._history, self._loaded_sources - earlier, horizon))
         before = {key: self._merged.get(key) for key in keys}
+        can_wait = keys.difference(self._stale, self.pinned) if lazily else ()
         self.load(keys)
+        for key in can_wait:
+            if _has_only_worked_on(before[key], self._sightings.get(key, ())):
+                self._put_off.add(key)
+                self._stale.remove(key)
+                keys.remove(key)
         self._merge(now)
         return [key for key in keys if key in self._merged and _needs_probing(before[key], self._merged[key])]
 
     def refresh_all(self, now: float) -> None:
         """Time has passed, or a link has changed. Sessions that have grown old leave."""
-        for key in list(islice(self._diagnosed, DIAGNOSED_EACH_TICK)):
-            del self._diagnosed[key]
+        self._families.forget_oldest(DIAGNOSED_EACH_TICK)
         horizon, is_linked = self._horizon(now), self._is_linked
         parents = {s.parent_key for s in self._merged.values() if s.parent and s.updated >= horizon}
         for session in list(self._merged.values()):
@@ -235,6 +222,12 @@ class SessionTable:
             if (parent := session.parent_key) and parent not in self._sightings:
                 self.load([parent])
 
+    def _all_merged(self, now: float) -> list[Session]:
+        self._stale |= self._put_off
+        self._put_off.clear()
+        self._merge(now)
+        return list(self._merged.values())
+
     def probe(
         self,
         now: float,
@@ -248,14 +241,14 @@ class SessionTable:
         before = presences.known
         few = None if changed is None else [self._merged[key] for key in changed if key in self._merged]
         watched = [self._merged[key] for key in pinned if key in self._merged]
-        touched = presences.ask(list(self._merged.values()), few, watched)
+        touched = presences.ask(partial(self._all_merged, now), few, watched)
         unlisted = [key for key in touched if key not in self._sightings and presences.of(key).status.alive]
         if adopt and self._scope is None and unlisted:
             self.load(unlisted)
             self._merge(now)
             if few := [self._merged[key] for key in unlisted if key in self._merged]:
                 presences.touch(touched)
-                touched = presences.ask(list(self._merged.values()), few)
+                touched = presences.ask(partial(self._all_merged, now), few)
         gone = set()
         for key in touched.intersection(self._sightings):
             status, sightings = presences.of(key).status, self._sightings[key]
@@ -271,81 +264,8 @@ class SessionTable:
         """By need, each followed by its sub-agents."""
         self._merge(clock.now)
         if self.checkouts.take_news():
-            self._diagnosed.clear()
-        merged, children = self._merged, _Children()
-        for session in merged.values():
-            if session.parent and (parent := session.parent_key) in merged:
-                children.setdefault(parent, []).append(session)
-        below = {child.key for each in children.values() for child in each}
-        families, heads, presences = [], [], self.presences.known
-        for key, session in merged.items():  # it runs for every append, so most sessions must cost no call
-            if key in below:
-                continue
-            known = None if key in children else self._diagnosed.get(key)
-            if known and known.merged is session and not known.below:
-                if known.presence is presences.get(key, NO_PRESENCE):
-                    families.append(known.family)
-                    continue
-            heads.append(session)
-        placed: set[SessionKey] = set()
-        families += (self._family_of(session, children, placed, clock) for session in heads)
-        if not below <= placed:  # their parents form a cycle
-            rest = (session for key, session in merged.items() if key in below and key not in placed)
-            families += (self._family_of(session, children, placed, clock) for session in rest)
-        return [member for each in sorted(families, key=_ORDER) for member in each.members]
-
-    def _family_of(
-        self, session: Session, children: _Children, placed: set[SessionKey], clock: Clock, depth: int = 0
-    ) -> _Family:
-        placed.add(session.key)
-        below: list[_Family] = []
-        if session.key in children and depth < DEEPEST:
-            unplaced = [child for child in children[session.key] if child.key not in placed]
-            below += (self._family_of(child, children, placed, clock, depth + 1) for child in unplaced)
-            below.sort(key=_ORDER)
-        presence, known = self.presences.of(session.key), self._diagnosed.get(session.key)
-        if known and known.merged is session and known.presence is presence:
-            if len(below) == len(known.below) and all(map(is_, below, known.below)):
-                return known.family
-        head = self._complete(session, [each.members[0] for each in below], clock)
-        family = _family([head, *(member for each in below for member in each.members)])
-        self._diagnosed[session.key] = _Diagnosis(session, presence, below, family)
-        return family
-
-    def _complete(self, merged: Session, children: Sequence[Session], clock: Clock) -> Session:
-        session = replace(merged)
-        waiting = next((child for child in children if child.state == "waiting"), None)
-        if waiting and session.state == "working":
-            session.state, session.since = "waiting", waiting.since
-            session.waits_with = waiting.waits_with or waiting.key
-            session.activity = f"{one_line(waiting.name, 30)}: {waiting.activity}"
-        controls = self.presence(session.key).controls
-        if not session.key.host and (checkout := self.checkouts.of(session.cwd)):
-            session.repository = checkout.repository
-            # A server's session has no process of its own. An ended one's folder may have moved on.
-            is_live = bool(controls) if session.alive is None else session.alive
-            if is_live and not session.branch:
-                session.branch = checkout.branch
-        if controls and not self._read_only:
-            session.can = tuple(a for a in ACTIONS if a in controls and objection(a, session) is None)
-        findings = diagnose(session, children, clock, self._config.thresholds)
-        if findings:
-            session.findings = [self._with_snooze(session, finding, clock.now) for finding in findings]
-        if session.turn_ended and not session.parent and session.last_turn != "cancelled":
-            seen = self._acknowledgements.get((session.key, operator.SEEN))
-            session.unread = session.turn_ended > max(
-                self._first_look, clock.now - RECENT, seen.since if seen else 0
-            )
-        if session.alive is False:
-            dismissal = self._acknowledgements.get((session.key, operator.DISMISSED))
-            if dismissal and dismissal.until and session.updated <= dismissal.since:
-                session.dismissed, session.unread = True, False
-                session.findings = [replace(finding, snoozed=True) for finding in session.findings]
-        return session
-
-    def _with_snooze(self, session: Session, finding: Finding, now: float) -> Finding:
-        snooze = self._acknowledgements.get((finding.source or session.key, finding.kind))
-        return replace(finding, snoozed=bool(snooze and snooze.since == finding.since and now < snooze.until))
+            self._families.forget_all()
+        return self._families.by_need(self._merged, self.presences.known, clock)
 
     def all_sessions(self, clock: Clock, page: int = stored.PAGE) -> Iterator[Session]:
         """Those in the table, then every older one, a page at a time so that memory stays flat."""
@@ -378,13 +298,17 @@ def _with_provisional(stored: Sequence[Sighting], provisional: Mapping[str, View
     return sightings
 
 
-def _family(members: list[Session]) -> _Family:
-    head = members[0]
-    need = head.need
-    if len(members) > 1:
-        need = min([need, *(member.need for member in members[1:] if member.state == "waiting")])
-    # By the turn's start, not the last event, so that busy rows do not keep changing places.
-    return _Family(members, (need, -(head.turn_started or head.updated), head.key))
+_STANDING = attrgetter("agent", "ended", "parent", "cwd", "branch", "requests", "retries", "compactions")
+
+
+def _has_only_worked_on(before: Session | None, sightings: Sequence[Sighting]) -> bool:
+    """Whether it is still at work in the same turn, with no request: its presence and state are then the same."""
+    if before is None or before.state != "working" or not len(before.sightings) == len(sightings) == 1:
+        return False
+    was, now = before.sightings[0].view, sightings[0].view
+    if now.requests or not ((turn := was.open_turn) and (later := now.open_turn)):
+        return False
+    return (turn.number, turn.id) == (later.number, later.id) and _STANDING(was) == _STANDING(now)
 
 
 def _needs_probing(before: Session | None, after: Session) -> bool:

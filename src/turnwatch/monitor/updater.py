@@ -57,7 +57,8 @@ class Updater:
         if ask or streams_up != self._streams_up:
             ask, self._streams_up = True, streams_up
             sessions.refresh_all(time.time())
-        changed = sessions.load_changes(time.time())
+        lazily = bool(pace) and not ask  # a paced monitor only relays, and shows no session
+        changed = sessions.load_changes(time.time(), lazily)
         if changed or about or ask or sessions.presences.has_news():
             # An agent's last records must be read before it is said to have left a turn open.
             sources.poll(sessions.probe(time.time(), None if ask else changed, about))
@@ -65,7 +66,7 @@ class Updater:
                 sessions.drop_misdated(time.time())
             if sources.has_only_appends:
                 sources.read(seconds, live=True)
-                sessions.load_changes(time.time())
+                sessions.load_changes(time.time(), lazily)
             sessions.refresh_checkouts()
         self._publish()
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +27,11 @@ _encode = msgspec.json.Encoder().encode
 def handle_of(sighting: Sighting) -> str:
     """A view's name on the link. It is the same in a new history, so a view that is sent again replaces itself."""
     view = sighting.view
-    name = "\0".join((sighting.source, view.role, *view.key))
+    return _digest("\0".join((sighting.source, view.role, *view.key)))
+
+
+@lru_cache(maxsize=4096)
+def _digest(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
@@ -81,6 +86,16 @@ def _fitting(requests: Iterable[ev.RequestOpened]) -> Iterator[ev.RequestOpened]
         if (size := len(_encode(request)) + 1) <= room:
             room -= size
             yield request
+
+
+def has_same_presences(before: Session, after: Session) -> bool:
+    """Whether all that `presences_of` takes from a session is unchanged."""
+    return _facts_of(before) == _facts_of(after)
+
+
+def _facts_of(session: Session) -> object:
+    links = [(sighting.source, sighting.linked) for sighting in session.sightings]
+    return session.state == "unknown", session.branch, session.repository, session.requests, links
 
 
 def presences_of(

@@ -16,7 +16,7 @@ from turnwatch.core.view import SessionKey
 from turnwatch.history import relaying
 from turnwatch.history.store import is_busy
 from turnwatch.monitor.engine import Monitor
-from turnwatch.relay.lines import lines_of, presences_of, progress_of
+from turnwatch.relay.lines import has_same_presences, lines_of, presences_of, progress_of
 from turnwatch.runtimes.api import Presence
 
 PAGE = 200  # rows read at once
@@ -64,7 +64,8 @@ class Outbox:
         self.epoch = os.urandom(6).hex()
         self._monitor, self._barred = monitor, barred
         self._cursor = Cursor.parse(cursor)
-        self._progress: dict[int, ev.RelayedProgress] = {}  # told since the views were last looked through
+        # By view, the revision of the progress that was told since the views were last looked through.
+        self._progress_told: dict[int, int] = {}
         self._presences: dict[SessionKey, _Told] = {}
         self._looked_through = 0.0
         self._retold = time.monotonic()
@@ -93,15 +94,16 @@ class Outbox:
         identity = self.epoch if history.in_memory else str(history.meta("identity"))
         newest = int(str(history.meta("revision")))
         if identity != self._cursor.history or self._cursor.revision > newest:
-            self._cursor = Cursor(identity)
+            self._cursor, self._progress_told = Cursor(identity), {}
         yield from self._new_events()
         if time.monotonic() - self._looked_through >= SIGNS_OF_LIFE_EVERY:
             self._looked_through = time.monotonic()
-            changed = relaying.own_views_changed(history, self._cursor.revision)
+            written = relaying.own_views_changed(history, self._cursor.revision)
+            changed = [view for view, revision in written if self._progress_told.get(view) != revision]
             for start in range(0, len(changed), PAGE):
                 yield from self._new_events(also=changed[start : start + PAGE])
             self._cursor = self._cursor._replace(revision=newest)
-            self._progress.clear()
+            self._progress_told.clear()
         for sighting, relayed in presences:
             view = sighting.view
             yield lines_of(sighting, [replace(relayed, time=view.updated or relayed.since or time.time())])
@@ -117,37 +119,30 @@ class Outbox:
                 complete = len(runs) < PAGE
                 runs = [run for run in runs if run.row != at.row or at.told < len(run.entries)]
                 touched |= (in_runs := {run.view for run in runs})
-                views = relaying.own_views(history, touched if complete else in_runs, *self._decoded_views())
+                views = relaying.own_views(history, touched if complete else in_runs)
                 outliving = {r.view: relaying.outliving_errors(history, r.view) for r in runs if r.first == 1}
             last_runs = {run.view: run for run in runs} if complete else {}
             for run in runs:
-                self._progress.pop(run.view, None)
+                self._progress_told.pop(run.view, None)
                 told = at.told if run.row == at.row else 0
                 yield from self._run(
                     views[run.view], run, told, outliving.get(run.view, []), last_runs.get(run.view) is run
                 )
             if complete:
                 break
-        for view, sighting in views.items():
-            if view not in last_runs and (progress := self._new_progress(sighting)):
-                yield lines_of(sighting, progress)
+        for view, own in views.items():
+            if self._progress_told.get(view) != own.revision:
+                yield lines_of(own.sighting, [self._progress(own)])
 
-    def _decoded_views(self) -> tuple[dict[int, Sighting], int]:
-        """The snapshot's views, and the revision that they are from."""
-        snapshot = self._monitor.snapshot
-        sightings = (sighting for session in snapshot.sessions for sighting in session.sightings)
-        return {sighting.id: sighting for sighting in sightings}, snapshot.revision
-
-    def _new_progress(self, sighting: Sighting) -> list[ev.Event]:
-        progress = progress_of(sighting.view)
-        before, self._progress[sighting.id] = self._progress.get(sighting.id), progress
-        return [] if progress == before else [progress]
+    def _progress(self, own: relaying.OwnView) -> ev.RelayedProgress:
+        self._progress_told[own.sighting.id] = own.revision
+        return progress_of(own.sighting.view)
 
     def _run(
-        self, sighting: Sighting, run: relaying.Run, told: int, outliving: list[ev.Failure], is_last: bool
+        self, own: relaying.OwnView, run: relaying.Run, told: int, outliving: list[ev.Failure], is_last: bool
     ) -> Iterator[bytes]:
         """The view's progress goes with its last run, under the same introduction."""
-        events = [entry.event for entry in run.entries]
+        sighting, events = own.sighting, [entry.event for entry in run.entries]
         if run.first == 1 and not told:
             rebuilt = ev.Rebuilt(time=events[0].time)
             for start in range(0, len(outliving), PIECE):
@@ -157,7 +152,7 @@ class Outbox:
             piece = events[start : start + PIECE]
             self._cursor = self._cursor._replace(row=run.row, told=start + len(piece))
             if is_last and start + PIECE >= len(events):
-                piece += self._new_progress(sighting)
+                piece.append(self._progress(own))
             yield lines_of(sighting, piece)
 
     def _changed_presences(self) -> Iterator[tuple[Sighting, ev.RelayedPresence]]:
@@ -169,9 +164,10 @@ class Outbox:
             if session.key.host:
                 continue
             presence, told = monitor.presence(session.key), before.pop(session.key, None)
-            if told and told.session is session and told.presence is presence and not everything:
-                self._presences[session.key] = told
-                continue
+            if told and told.presence is presence and not everything:
+                if told.session is session or has_same_presences(told.session, session):
+                    told.session, self._presences[session.key] = session, told
+                    continue
             now = {pair[0].source: pair for pair in presences_of(session, presence, self.epoch, self._barred)}
             self._presences[session.key] = _Told(session, presence, now)
             earlier = told.presences if told else {}

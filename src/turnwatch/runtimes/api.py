@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -46,7 +47,12 @@ class Decoder(msgspec.Struct):
     @property
     def fallback_id(self) -> str:
         """A session id for formats that carry none."""
-        return _LOG_SUFFIXES.sub("", self.source.rpartition("/")[2])
+        return _stem(self.source)
+
+
+@lru_cache(maxsize=1024)  # some formats ask for every record
+def _stem(source: str) -> str:
+    return _LOG_SUFFIXES.sub("", source.rpartition("/")[2])
 
 
 class LiveOutput(msgspec.Struct, frozen=True):

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
+from operator import attrgetter
 
 from turnwatch.core.query import ERROR_FIELDS, Query, session_matches
 from turnwatch.core.session import BUSY, Session
@@ -95,7 +96,9 @@ class Listing:
             self.hidden_ended = len(folded) - self.hidden_dismissed
             hidden = {session.key for family in folded for session in family}
             sessions = [session for session in sessions if session.key not in hidden]
-        rows = sessions if self.all_sub_agents else list(_with_few_finished_sub_agents(sessions, keep))
+        rows = sessions
+        if not self.all_sub_agents and any(map(attrgetter("parent"), sessions)):
+            rows = list(_with_few_finished_sub_agents(sessions, keep))
         self.hidden_sub_agents = len(sessions) - len(rows)
         return rows
 

@@ -13,6 +13,7 @@ from turnwatch.core.limits import MOST_OPEN, REMEMBERED
 from turnwatch.core.previews import PREVIEW, plain_among
 from turnwatch.core.secrets import KEY_START
 from turnwatch.core.view import View
+from turnwatch.core.view_encoder import ViewEncoder
 
 __all__ = ["LARGEST", "MOST_OPEN", "MOST_UNKNOWN_KINDS", "RECORD", "REMEMBERED", "Fold", "plain_starts"]
 
@@ -23,6 +24,7 @@ class Fold(FoldState):
     def __init__(self, view: View) -> None:
         super().__init__(view)
         calls.upgrade(view)
+        self.encoder = ViewEncoder()
 
     def apply(self, event: ev.Event, offset: int = -1, record: bytes = b"") -> None:
         """`event.time` must be set."""
@@ -52,7 +54,7 @@ def plain_starts(events: Iterable[object]) -> set[str]:
             starts.append((event.summary or event.arguments)[: PREVIEW + KEY_START])
         elif type(event) is ev.Reply:
             starts.append(event.text[: PREVIEW + KEY_START])
-    return plain_among(starts)
+    return plain_among(starts) if len(starts) > 1 else set()
 
 
 _HANDLERS: dict[type, Callable[[FoldState, Any], None]] = {

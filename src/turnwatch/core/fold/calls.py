@@ -4,6 +4,8 @@ An id can come again: some providers number each step's calls from `call_0`, and
 reconnect. A call that begins after the last one with its id has ended is a new call. Any other is a repeat.
 """
 
+from msgspec.structs import replace
+
 from turnwatch.core import events as ev
 from turnwatch.core.fold.errors import coded, count_error
 from turnwatch.core.fold.requests import request_closed
@@ -137,7 +139,8 @@ def _is_of_earlier_call(view: View, call: OpenCall, time: float) -> bool:
 def _cut_call_ended(view: View, call_id: str, time: float) -> None:
     """Notes the end of a call that was already counted as cancelled, which frees its id."""
     if last := _last_end(view, call_id):
-        last.ended = max(last.ended, time)
+        later = replace(last, ended=max(last.ended, time))
+        view.call_ends = [later if end is last else end for end in view.call_ends]
     else:
         _remember(view, CallEnd(call_id, "cancelled", time, time, view.steps))
 

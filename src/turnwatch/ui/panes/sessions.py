@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from turnwatch.core.session import Session
 from turnwatch.core.text import age
@@ -36,7 +37,7 @@ class SessionsPane(RowList[Session]):
         self.filter_note: Line = []
         self.nothing: Callable[[int], list[Line]] = lambda width: []
         self._orders = orders
-        self._depths: dict[SessionKey | None, int] = {}
+        self._depths: dict[SessionKey | None, int] = {}  # empty if no row is a sub-agent
         self._longest = Longest()
         self.grouped = False  # by repository
         self.last_line: Line = []  # under the rows
@@ -59,8 +60,9 @@ class SessionsPane(RowList[Session]):
         self.dividers = dividers
         depths = self._depths
         depths.clear()
-        for session in rows:
-            depths[session.key] = depths.get(session.parent_key, -1) + 1 if session.parent else 0
+        if any(map(attrgetter("parent"), rows)):
+            for session in rows:
+                depths[session.key] = depths.get(session.parent_key, -1) + 1 if session.parent else 0
         start = max(min(self.cursor - MEASURED_ROWS // 2, len(rows) - MEASURED_ROWS), 0)
         self._longest = self._measure(rows[start : start + MEASURED_ROWS])
         super().show(rows)
@@ -68,7 +70,7 @@ class SessionsPane(RowList[Session]):
     def _measure(self, rows: Sequence[Session]) -> Longest:
         places = {(s.key.host, s.cwd, s.repository, s.branch): s for s in rows}.values()
         return Longest(
-            max((len(s.name) + 2 * self._depths[s.key] for s in rows), default=0),
+            max((len(s.name) + 2 * self._depths.get(s.key, 0) for s in rows), default=0),
             max((len(s.key.runtime_at_host) for s in rows), default=0),
             max((len(self._project(s)) for s in places), default=0),
             max((len(branch_label(s)) for s in places), default=0),
@@ -99,7 +101,7 @@ class SessionsPane(RowList[Session]):
         word = state_word(row)
         glyph, color = STATES[word]
         quiet = "muted" if word in ("idle", "ended", "unknown") else ""
-        depth = self._depths[row.key]
+        depth = self._depths.get(row.key, 0)
         name = f"{'  ' * (depth - 1)}└ {row.name}" if depth else row.name
         finding = leading_finding(row)
         doing = relative(finding.evidence if finding else row.activity, row.cwd)

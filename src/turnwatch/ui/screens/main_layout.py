@@ -205,9 +205,11 @@ class MainLayout(FilteredScreen):
             self.header.redraw()
 
         monitor, now = self.context.monitor, time.time()
+        if abs(now - self._rate_asked[1]) <= 2:
+            return
         end = (now // 60 + 1) * 60
         facts = (end, sum(session.counts.errors for session in monitor.snapshot.sessions))
-        if facts != self._rate_asked[0] and abs(now - self._rate_asked[1]) > 2:
+        if facts != self._rate_asked[0]:
             self._rate_asked = (facts, now)
             search = monitor.queries.errors(Query())
             self._rate_thread.run(
