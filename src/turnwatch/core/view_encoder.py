@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnwatch.core.secrets import mask_bytes
-from turnwatch.core.view import CallEnd, View
+from turnwatch.core.view import CallEnd, Turn, View
 
 _encode = msgspec.json.Encoder().encode
 _decode_view = msgspec.json.Decoder(View).decode
@@ -33,6 +33,7 @@ class ViewEncoder:
     def __init__(self) -> None:
         self._seen = self._masked = _PastCalls()
         self._ending = b"}"
+        self.turn: Turn | None = None  # as it was last encoded
 
     def encode(self, view: View) -> EncodedView:
         if _PastCalls(view.finished_calls, view.call_ends, view.call_results) != self._seen:
@@ -42,7 +43,7 @@ class ViewEncoder:
         # Structs check no types until they are read back, and by then a decoder's slip would look like damage.
         copy = _decode_view(rest)
         copy.finished_calls, copy.call_ends = past.finished_calls, past.call_ends
-        copy.call_results = past.call_results
+        copy.call_results, self.turn = past.call_results, copy.turn
         return EncodedView(rest[:-1] + self._ending, rest, copy)
 
     def _take_past_calls(self, view: View) -> None:

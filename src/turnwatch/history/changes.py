@@ -107,9 +107,10 @@ def prepare(
 
 def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> ViewRows:
     view, rows = fold.view, fold.rows
+    saved_turn = fold.encoder.turn
     encoded, rare_events = fold.encoder.encode(view), _encode(rows.rare_events)
     _check_events(rare_events)  # for a decoder's slip, as the encoder does
-    turns = [(turn.number, _encode(turn)) for turn in rows.turns]
+    turns = [(turn.number, _encode(turn)) for turn in rows.turns if rows.rebuilt or turn != saved_turn]
     compactions = [(number, _encode(attempt)) for number, attempt in rows.compactions.items()]
     runs = []
     for run in rows.runs:

@@ -1,6 +1,5 @@
 """Getting everything that the sources hold into history, and keeping up with them."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -170,7 +169,7 @@ class SourceManager:
             streams = {str(feed.reader.folder): name for name, feed in self.feeds.items()}
             for name in names:
                 ask = ask or self._discovery.is_in_wake_folder(name)
-                if source := self._discovery.notice(streams.get(os.path.dirname(name), name)):
+                if source := self._discovery.notice(streams.get(name.rpartition("/")[0], name)):
                     self._queue(source)
         if ask:
             self._discovery.ask_runtimes()
