@@ -10,7 +10,7 @@ import pytest
 
 from turnwatch.core import events as ev
 from turnwatch.core import secrets
-from turnwatch.core.fold import Fold, plain_starts
+from turnwatch.core.fold import Fold, quotes_are_plain
 from turnwatch.core.previews import PREVIEW, both_ends, preview, preview_bytes, same_text
 from turnwatch.core.secrets import mask, mask_bytes
 from turnwatch.core.view import SessionKey, View
@@ -293,23 +293,23 @@ def test_no_cut_keeps_a_piece_of_a_secret(shape, secret):
 @pytest.mark.parametrize(("shape", "secret"), MASKED)
 def test_a_batch_that_is_searched_at_once_stores_no_piece_of_a_secret(shape, secret):
     texts = [f"{'é' * length} {shape.format(secret)}\nand so on" for length in range(0, PREVIEW + 1, 3)]
-    events = []
-    for number, text in enumerate(texts):
-        events += [ev.Reply("s", 1, f"plain → {number}"), ev.Reply("s", 1, text)]
-        events += [
-            ev.CallStarted("s", 1, str(number), "", text),
-            ev.CallEnded("s", 1, str(number), "ok", text),
-        ]
+    harmless = [ev.Reply("s", 1, text) for text in ("tests pass →", "see https://a.example/b", "token:")]
+    assert quotes_are_plain(harmless)
     fold = Fold(View(SessionKey("", "native", "s"), "record"))
-    fold.plain = plain_starts(events)
-    assert fold.plain >= {f"plain → {number}" for number in range(len(texts))}
-    for event in events:
-        fold.apply(event)
+    for number, text in enumerate(texts):
+        call = str(number)
+        for event in (
+            ev.Reply("s", 1, text),
+            ev.CallStarted("s", 1, call, "", text),
+            ev.CallEnded("s", 1, call, "ok", text),
+        ):
+            fold.plain = quotes_are_plain([*harmless, event, *harmless])
+            fold.apply(event)
     change = prepare(0, Bookmark("s"), {"s": fold}, {})
     mask_changes([change])
     (rows,) = change.views
     stored = [event for *_, run in rows.runs for _, event in json.loads(run)]
-    for (_, reply, started, ended), text in zip(zip(*[iter(stored)] * 4, strict=True), texts, strict=True):
+    for (reply, started, ended), text in zip(zip(*[iter(stored)] * 3, strict=True), texts, strict=True):
         for kept in (reply["text"], started["summary"], ended["output"]):
             assert mask(text).startswith(kept.removesuffix("[masked]"))  # a cut word may look like a secret
 

@@ -5,10 +5,10 @@ functions. What is short enough to keep whole they leave as it is: that is maske
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import accumulate
 
-from turnwatch.core.secrets import MASK, has_secret_within, mask, mask_bytes, places_worth_a_look
+from turnwatch.core.secrets import KEY_START, MASK, has_secret_within, mask, mask_bytes, places_worth_a_look
 
 PREVIEW = 200
 MESSAGE = 1000
@@ -39,15 +39,18 @@ def _masked_start(text: str, limit: int) -> str:
     return start[:limit]
 
 
-def plain_among(texts: Iterable[str]) -> set[str]:
-    """Those with nothing that could begin a secret. One search of them all costs far less than one for each."""
-    plain = set(texts)
-    listed = list(plain)
-    lines = [text.encode("utf-8", "replace") for text in listed]
-    if places := places_worth_a_look(b"\n".join(lines)):
-        ends = list(accumulate([len(line) + 1 for line in lines]))
-        plain.difference_update([listed[bisect_right(ends, place)] for place in places])
-    return plain
+def any_begins_with_secret(texts: Sequence[tuple[str, int]]) -> bool:
+    """Like `begins_with_secret` for each text and limit, but it may err towards true. One search costs far less."""
+    starts = [text[: limit + KEY_START].encode("utf-8", "replace") for text, limit in texts]
+    if not (places := places_worth_a_look(b"\n".join(starts))):
+        return False
+    offsets = list(accumulate([len(start) + 1 for start in starts], initial=0))
+    for place, secrets_at in places:
+        index = bisect_right(offsets, place) - 1
+        text, limit = texts[index]
+        if secrets_at(text[: limit + _MARGIN].encode("utf-8", "replace"), place - offsets[index]):
+            return True
+    return False
 
 
 def preview_bytes(data: bytes, limit: int) -> bytes:

@@ -85,21 +85,25 @@ def _key_places(data: bytes, within: int | None = None) -> list[int]:
     return places
 
 
+def _prefixed_key(data: bytes, at: int) -> _Spans:
+    found, before = None, data[at - 1]
+    if before in b"\\[;%" and (escape := _compiled(_ESCAPE_END).match(data, at)):
+        at = escape.end()
+    elif before in b".~:":
+        found = _compiled(_KEY_AFTER_PUNCTUATION).match(data, at)
+    if data[at : at + 1] == b"-":  # of a removed line in a diff, or of ${NAME:-default}
+        at += 1
+    start = data[at : at + 2]
+    if found or (start in _KEY_STARTS and (found := _key_pattern(start).match(data, at))):
+        return [found.span()]
+    return ()
+
+
 def _keys(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
     spans: list[tuple[int, int]] = []
     for at in _key_places(data, within):
-        if spans and at <= spans[-1][1]:
-            continue
-        found, before = None, data[at - 1]
-        if before in b"\\[;%" and (escape := _compiled(_ESCAPE_END).match(data, at)):
-            at = escape.end()
-        elif before in b".~:":
-            found = _compiled(_KEY_AFTER_PUNCTUATION).match(data, at)
-        if data[at : at + 1] == b"-":  # of a removed line in a diff, or of ${NAME:-default}
-            at += 1
-        start = data[at : at + 2]
-        if found or (start in _KEY_STARTS and (found := _key_pattern(start).match(data, at))):
-            spans.append(found.span())
+        if not spans or at > spans[-1][1]:
+            spans += _prefixed_key(data, at)
     return spans
 
 
@@ -420,9 +424,18 @@ def _labelled(data: bytes, within: int | None = None) -> list[tuple[int, int]]:
     return spans
 
 
-def places_worth_a_look(data: bytes) -> list[int]:
-    """Every secret begins at one of these, or has its label there. It takes only `KEY_START` bytes to tell."""
-    return _key_places(data) + [label.start() for label in _labels(data)]
+def places_worth_a_look(data: bytes) -> list[tuple[int, Callable[[bytes, int], _Spans]]]:
+    """Every secret begins at one of these, or has its label there. It takes only `KEY_START` bytes to tell.
+
+    With each comes the function that finds the secrets at that place, given what follows too.
+    """
+    places: list[tuple[int, Callable[[bytes, int], _Spans]]] = [
+        (at, _prefixed_key) for at in _key_places(data)
+    ]
+    for label in _labels(data):
+        before, secrets_at = _LABEL_BY_END[label[0]]
+        places.append((label.start() - before, secrets_at))
+    return places
 
 
 def has_secret_within(data: bytes, size: int) -> bool:

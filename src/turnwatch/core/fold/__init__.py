@@ -10,12 +10,11 @@ from turnwatch.core.fold.errors import RECORD
 from turnwatch.core.fold.state import LARGEST, MOST_UNKNOWN_KINDS, OUTPUT, FoldState
 from turnwatch.core.leaps import LEAP
 from turnwatch.core.limits import MOST_OPEN, REMEMBERED
-from turnwatch.core.previews import PREVIEW, plain_among
-from turnwatch.core.secrets import KEY_START
+from turnwatch.core.previews import PREVIEW, any_begins_with_secret
 from turnwatch.core.view import View
 from turnwatch.core.view_encoder import ViewEncoder
 
-__all__ = ["LARGEST", "MOST_OPEN", "MOST_UNKNOWN_KINDS", "RECORD", "REMEMBERED", "Fold", "plain_starts"]
+__all__ = ["LARGEST", "MOST_OPEN", "MOST_UNKNOWN_KINDS", "RECORD", "REMEMBERED", "Fold", "quotes_are_plain"]
 
 
 class Fold(FoldState):
@@ -44,17 +43,17 @@ class Fold(FoldState):
                 view.started = time
 
 
-def plain_starts(events: Iterable[object]) -> set[str]:
-    """For `Fold.plain`: those of the texts that will be quoted from these events that need no masking."""
-    starts = []
+def quotes_are_plain(events: Iterable[object]) -> bool:
+    """For `Fold.plain`: whether none of the texts that will be quoted from these events needs masking."""
+    texts = []
     for event in events:
         if type(event) is ev.CallEnded:
-            starts.append(event.output[: OUTPUT + KEY_START])
+            texts.append((event.output, OUTPUT))
         elif type(event) is ev.CallStarted:
-            starts.append((event.summary or event.arguments)[: PREVIEW + KEY_START])
+            texts.append((event.summary or event.arguments, PREVIEW))
         elif type(event) is ev.Reply:
-            starts.append(event.text[: PREVIEW + KEY_START])
-    return plain_among(starts) if len(starts) > 1 else set()
+            texts.append((event.text, PREVIEW))
+    return not (texts and any_begins_with_secret(texts))
 
 
 _HANDLERS: dict[type, Callable[[FoldState, Any], None]] = {

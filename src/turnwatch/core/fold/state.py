@@ -1,6 +1,5 @@
 """What every part of the fold works on, and its limits."""
 
-from collections.abc import Container
 from typing import TypeVar
 from zlib import crc32
 
@@ -8,7 +7,6 @@ from turnwatch.core import events as ev
 from turnwatch.core.limits import REMEMBERED
 from turnwatch.core.previews import PREVIEW, begins_with_secret, preview
 from turnwatch.core.rows import UnsavedRows
-from turnwatch.core.secrets import KEY_START
 from turnwatch.core.view import Entry, RequestEnd, Turn, TurnEnd, View
 
 EARLIER_TURNS = 4
@@ -48,7 +46,7 @@ class FoldState:
     def forget_rows(self) -> None:
         """Call once the rows are saved."""
         self.rows = UnsavedRows.following(self.view)
-        self.plain: Container[str] = ()  # from `plain_starts`, to spare a search of each text
+        self.plain = False  # true only while the events are those that `quotes_are_plain` has cleared
 
     def keep(self, event: ev.Event) -> None:
         self.view.events += 1
@@ -62,7 +60,7 @@ class FoldState:
 
     def quote(self, text: str, limit: int = PREVIEW) -> str:
         """A preview for a frequent event. Only one with a secret is searched again when it is stored."""
-        if text[: limit + KEY_START] in self.plain or not begins_with_secret(text, limit):
+        if self.plain or not begins_with_secret(text, limit):
             return text[:limit]
         start = preview(text, limit)
         self.rows.common_texts.append(start)

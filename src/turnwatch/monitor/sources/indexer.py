@@ -13,7 +13,7 @@ from turnwatch.channels.files import FileReader
 from turnwatch.channels.records import BadInput, Batch, Reader
 from turnwatch.channels.repair import repair
 from turnwatch.core.events import Event, Prompt, SessionInfo, TurnStarted, UnknownRecord
-from turnwatch.core.fold import MOST_UNKNOWN_KINDS, Fold, plain_starts
+from turnwatch.core.fold import MOST_UNKNOWN_KINDS, Fold, quotes_are_plain
 from turnwatch.core.merge import UNDATED
 from turnwatch.core.previews import preview
 from turnwatch.core.view import SessionKey, View
@@ -218,7 +218,7 @@ class Indexer:
         last_time, last_arrival = state.last_time, state.last_arrival
         handle, fold = None, None
         decoded = self._decoded(batch.records)
-        plain = plain_starts(itertools.chain.from_iterable(decoded))
+        plain = quotes_are_plain(itertools.chain.from_iterable(decoded))
         for events, place, record, arrival in zip(
             decoded, batch.places, batch.records, batch.arrivals, strict=True
         ):
@@ -273,6 +273,7 @@ class Indexer:
             force_setattr(event, "time", first_time or arrival)
             self._recorded_times[place] = 0.0
             fold = self._fold(event)
+            fold.plain = False  # it may be left from another batch
             fold.apply(event, place, record)
             if first_time is None and isinstance(event, Prompt | TurnStarted):
                 if isinstance(self._reader, FileReader) and UNDATED not in fold.view.blind:
