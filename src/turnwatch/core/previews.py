@@ -39,16 +39,16 @@ def _masked_start(text: str, limit: int) -> str:
     return start[:limit]
 
 
-def any_begins_with_secret(texts: Sequence[tuple[str, int]]) -> bool:
-    """Like `begins_with_secret` for each text and limit, but it may err towards true. One search costs far less."""
-    starts = [text[: limit + KEY_START].encode("utf-8", "replace") for text, limit in texts]
-    if not (places := places_worth_a_look(b"\n".join(starts))):
+def any_begins_with_secret(texts: Sequence[str], limit: int) -> bool:
+    """Like `begins_with_secret` for each, but it may err towards true. One search of them all costs far less."""
+    head = slice(limit + KEY_START)
+    starts = [text[head].encode("utf-8", "replace") for text in texts]
+    if not (starts and (places := places_worth_a_look(b"\n".join(starts)))):
         return False
     offsets = list(accumulate([len(start) + 1 for start in starts], initial=0))
     for place, secrets_at in places:
         index = bisect_right(offsets, place) - 1
-        text, limit = texts[index]
-        if secrets_at(text[: limit + _MARGIN].encode("utf-8", "replace"), place - offsets[index]):
+        if secrets_at(texts[index][: limit + _MARGIN].encode("utf-8", "replace"), place - offsets[index]):
             return True
     return False
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from turnwatch.core import events as ev
 from turnwatch.core import leaps
+from turnwatch.core.events import CallEnded, CallStarted, Reply, SessionInfo
 from turnwatch.core.fold import calls, compactions, errors, facts, requests, steers, turns
 from turnwatch.core.fold.errors import RECORD
 from turnwatch.core.fold.state import LARGEST, MOST_UNKNOWN_KINDS, OUTPUT, FoldState
 from turnwatch.core.leaps import LEAP
 from turnwatch.core.limits import MOST_OPEN, REMEMBERED
 from turnwatch.core.previews import PREVIEW, any_begins_with_secret
-from turnwatch.core.view import View
+from turnwatch.core.view import Leap, View
 from turnwatch.core.view_encoder import ViewEncoder
 
 __all__ = ["LARGEST", "MOST_OPEN", "MOST_UNKNOWN_KINDS", "RECORD", "REMEMBERED", "Fold", "quotes_are_plain"]
@@ -29,31 +30,41 @@ class Fold(FoldState):
         """`event.time` must be set."""
         self.offset = offset
         self.record = record
-        time, kind, view = event.time, type(event), self.view
-        if view.leap is not None and kind is not ev.SessionInfo:
-            for compaction in leaps.weigh(view, view.leap, time):
+        if self.view.leap is not None:
+            self._weigh_leap(event, self.view.leap)
+        _HANDLERS[type(event)](self, event)
+        view, time = self.view, event.time
+        if time > view.updated:
+            if view.started and time - view.updated <= LEAP and type(event) is not SessionInfo:
+                view.updated = time
+            else:
+                self._advance(event)
+
+    def _weigh_leap(self, event: ev.Event, leap: Leap) -> None:
+        if type(event) is not SessionInfo:
+            for compaction in leaps.weigh(self.view, leap, event.time):
                 self.rows.compactions[compaction.number] = compaction
-        _HANDLERS[kind](self, event)
+
+    def _advance(self, event: ev.Event) -> None:
+        """To the session's first time, or to one far ahead. Facts about it are no sign of life."""
         view = self.view
-        if time > view.updated and (kind is not ev.SessionInfo or not view.updated):
-            if time - view.updated > LEAP:
-                leaps.begin(view, time)
-            view.updated = time
-            if not view.started:
-                view.started = time
+        if type(event) is not SessionInfo or not view.updated:
+            if event.time - view.updated > LEAP:
+                leaps.begin(view, event.time)
+            view.updated, view.started = event.time, view.started or event.time
 
 
 def quotes_are_plain(events: Iterable[object]) -> bool:
     """For `Fold.plain`: whether none of the texts that will be quoted from these events needs masking."""
-    texts = []
+    outputs, others = [], []
     for event in events:
-        if type(event) is ev.CallEnded:
-            texts.append((event.output, OUTPUT))
-        elif type(event) is ev.CallStarted:
-            texts.append((event.summary or event.arguments, PREVIEW))
-        elif type(event) is ev.Reply:
-            texts.append((event.text, PREVIEW))
-    return not (texts and any_begins_with_secret(texts))
+        if type(event) is CallEnded:
+            outputs.append(event.output)
+        elif type(event) is CallStarted:
+            others.append(event.summary or event.arguments)
+        elif type(event) is Reply:
+            others.append(event.text)
+    return not (any_begins_with_secret(outputs, OUTPUT) or any_begins_with_secret(others, PREVIEW))
 
 
 _HANDLERS: dict[type, Callable[[FoldState, Any], None]] = {

@@ -24,7 +24,7 @@ def amount(value: int | None) -> int | None:
 
 
 def checksum(text: str, start: int = 0) -> int:
-    return crc32(text.encode(errors="replace"), start)
+    return crc32(text.encode("utf-8", "replace"), start)
 
 
 def put(mapping: dict[Key, Value], key: Key, value: Value, most: int) -> None:
@@ -69,9 +69,17 @@ class FoldState:
     def working(self) -> None:
         """Clears failures and retries, since the model has answered."""
         view = self.view
-        view.failure = None
-        view.retries = view.compactions_in_a_row = view.empty_steps = 0
-        view.just_compacted = False
+        # Reading a struct's field is far quicker than setting it.
+        if (
+            view.failure
+            or view.retries
+            or view.compactions_in_a_row
+            or view.empty_steps
+            or view.just_compacted
+        ):
+            view.failure = None
+            view.retries = view.compactions_in_a_row = view.empty_steps = 0
+            view.just_compacted = False
 
     def begin_turn(self, time: float, turn_id: str = "") -> Turn:
         """Starts a new turn. Close the previous turn's calls first."""

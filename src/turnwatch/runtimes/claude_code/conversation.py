@@ -155,11 +155,13 @@ def output_of(data: bytes | msgspec.Raw) -> str:
 
 def short_output_of(content: msgspec.Raw) -> str:
     """A long output's start, and a checksum that keeps different outputs from looking like a loop."""
-    data = bytes(content)
+    if len(content) <= 2 * _HEAD:
+        return output_of(content)
+    head = bytes(memoryview(content)[: 2 * _HEAD])
     # A space is never part of an escape or of a longer character.
-    if len(data) <= 2 * _HEAD or data[0] != _QUOTE or (cut := data.find(b" ", _HEAD, 2 * _HEAD)) < 0:
-        return output_of(data)
-    return output_of(b'%b (shortened, CRC %08x)"' % (data[:cut], crc32(data)))
+    if head[0] != _QUOTE or (cut := head.find(b" ", _HEAD)) < 0:
+        return output_of(content)
+    return output_of(b'%b (shortened, CRC %08x)"' % (head[:cut], crc32(content)))
 
 
 class Conversation(msgspec.Struct, gc=False, omit_defaults=True):
@@ -189,6 +191,13 @@ class Conversation(msgspec.Struct, gc=False, omit_defaults=True):
     def end(self, events: list[Event], time: float, outcome: TurnOutcome) -> None:
         self.open = self.paused = False
         events.append(TurnEnded(self.id, time, outcome))
+
+    def mark_end(self, time: float, subtype: str | None) -> list[Event]:
+        """For a transcript's record that follows a turn. Only `turn_duration` is sure to."""
+        events: list[Event] = []
+        if self.open and (subtype == "turn_duration" or self.last == "text"):
+            self.end(events, time, "completed")
+        return events
 
     def resume(self, events: list[Event], time: float) -> None:
         if self.paused:

@@ -82,6 +82,7 @@ class CommonLine(msgspec.Struct, gc=False):
     forkedFrom: Any = None
     requestSessionId: str | None = None
     gitBranch: str | None = None
+    subtype: str | None = None
 
 
 class Line(msgspec.Struct, gc=False):

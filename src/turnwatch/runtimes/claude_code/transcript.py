@@ -39,6 +39,7 @@ from turnwatch.runtimes.claude_code.tools import INTERRUPTED, REJECTED, is_still
 from turnwatch.runtimes.decoding import parse_time
 
 _UNTIMED = frozenset({"ai-title", "custom-title", "cost-state"})
+_TURN_ENDS = frozenset({"turn_duration", "stop_hook_summary", "away_summary"})
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _CANCELLED_BY_MOD = "turnwatch.cancelled"  # the row that the mod adds, since its abort leaves no marker
 _BLIND = ("compaction starts", "approvals", "tool output")
@@ -76,7 +77,7 @@ class TranscriptDecoder(Decoder, gc=False):
         except msgspec.ValidationError:
             return self._decode_any(record)
         message, stamp, copies = line.message, line.timestamp, self.copies
-        if message is None or stamp is None:
+        if stamp is None or (message is None and line.subtype not in _TURN_ENDS):
             if line.attachment is not None and line.attachment.type != "queued_command":
                 copies.previous = line.uuid
                 return ()
@@ -98,6 +99,11 @@ class TranscriptDecoder(Decoder, gc=False):
             copies.newest = time
         elif time <= 0 or time < copies.newest - OUT_OF_ORDER:
             return self._decode_any(record)
+        if message is None:
+            if line.type != "system" or time < copies.newest:
+                return self._decode_any(record)
+            self.time, copies.previous = time, line.uuid or copies.previous
+            return conversation.mark_end(time, line.subtype)
         if line.type == "assistant" and message.model != SYNTHETIC and not line.isApiErrorMessage:
             events: list[ev.Event] = []
             self.time, copies.previous = time, line.uuid
@@ -358,9 +364,8 @@ class TranscriptDecoder(Decoder, gc=False):
 
     def _system(self, events: list[ev.Event], conversation: Conversation, line: Line) -> None:
         session, time = conversation.id, self.time
-        if line.subtype in ("turn_duration", "stop_hook_summary", "away_summary"):
-            if conversation.open and (line.subtype == "turn_duration" or conversation.last == "text"):
-                conversation.end(events, time, "completed")
+        if line.subtype in _TURN_ENDS:
+            events += conversation.mark_end(time, line.subtype)
         elif line.subtype == "informational":
             if conversation.open or conversation.paused:
                 conversation.end(events, time, "cancelled")
