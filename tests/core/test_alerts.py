@@ -56,3 +56,9 @@ def test_a_wait_does_not_notify_again_when_another_call_ends():
 def test_each_finished_turn_notifies_though_nobody_typed_its_prompt():
     turns = [at(n, kind, turn=f"t{n}") for n in (1, 2) for kind in (ev.TurnStarted, ev.TurnEnded)]
     assert told(Alerter(START), session(turns[:2], 1), session(turns, 2)) == [[("finished", "")]] * 2
+
+
+def test_a_session_is_remembered_while_it_is_listed_and_no_longer():
+    failed, alerter = session(FAILED, 6), Alerter(START)
+    steps = [[failed], [failed], [session(FAILED, 7)], [], [failed]]
+    assert [len(alerter.step(listed)) for listed in steps] == [1, 0, 0, 0, 1]

@@ -26,8 +26,8 @@ PACED_ACTIVE = 10.0  # with few updates, each can poll more
 POLL_ACTIVE = 0.015
 POLL_UNWATCHED = 0.25
 POLL_PINNED = 0.2  # some signs, such as a process ending, come with no event
-PACE_PER_SESSION = 0.00015
-SLOWEST_PACE = 0.15
+PACE_PER_SESSION = 0.0001
+SLOWEST_PACE = 0.1
 
 T = TypeVar("T")
 

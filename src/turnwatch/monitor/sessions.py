@@ -321,4 +321,4 @@ def _needs_probing(before: Session | None, after: Session) -> bool:
 
 def _processes(session: Session) -> list[object]:
     """What each source says of the session's process."""
-    return [sighting.view.standing or sighting.view.agent for sighting in session.sightings]
+    return [(s.view.standing or s.view.agent, s.view.ended) for s in session.sightings]
