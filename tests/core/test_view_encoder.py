@@ -8,6 +8,7 @@ import pytest
 from turnwatch.core import events as ev
 from turnwatch.core.fold import Fold
 from turnwatch.core.view import SessionKey, View
+from turnwatch.history.changes import Bookmark, mask_changes, prepare
 
 SECRET = "sk-" + "a1" * 12
 
@@ -19,7 +20,7 @@ def fold():
 
 def calls(names, time):
     for name in names:
-        yield ev.CallStarted("s", time, name, "shell", arguments=name)
+        yield ev.CallStarted("s", time, name, "shell", arguments="make")
         yield ev.CallEnded("s", time + 1, name, output="done")
 
 
@@ -45,16 +46,16 @@ def test_each_state_and_its_copy_equal_the_view_as_it_was_then(fold):
     assert [view.call_ends[-1].ended for _, view in states[-3:-1]] == [far_ahead + 1, 17]
 
 
-def test_a_secret_in_a_past_call_id_is_masked_in_every_later_state(fold):
-    for event in calls([SECRET], 1):
-        fold.apply(event)
-    fold.apply(ev.Prompt("s", 3, "go on"))
-    fold.view.last_call = ""
-    for event in (ev.Reply("s", 4, "one"), ev.Reply("s", 5, "two")):
-        fold.apply(event)
-        encoded = fold.encoder.encode(fold.view)
-        assert encoded.copy.finished_calls == ["[masked]"]
-        assert SECRET not in f"{encoded.state} {encoded.copy}"
+def test_a_secret_in_a_past_call_id_is_masked_in_its_events_and_in_every_later_state(fold):
+    for events in (calls([SECRET], 1), [ev.Reply("s", 4, "one")], [ev.Reply("s", 5, "two")]):
+        for event in events:
+            fold.apply(event)
+        change = prepare(0, Bookmark("s"), {"s": fold}, {})
+        fold.forget_rows()
+        mask_changes([change])
+        (rows,) = change.views
+        assert msgspec.json.decode(rows.state, type=View).finished_calls == ["[masked]"]
+        assert SECRET not in f"{rows.state} {rows.runs} {rows.view}"
 
 
 def test_a_call_id_of_the_wrong_type_is_not_stored(fold):

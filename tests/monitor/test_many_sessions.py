@@ -1,5 +1,6 @@
 """What is spared for sessions that have not changed never hides a change."""
 
+import gc
 import math
 import socket
 import subprocess
@@ -104,3 +105,18 @@ def test_files_that_take_turns_are_all_polled_if_the_watch_says_nothing(monitor,
     for path in paths:
         append(path, line("reply", text="Nearly done"))
     wait_until(monitor, lambda found: [session.reply for session in found] == ["Nearly done"] * 9)
+
+
+def test_a_page_of_old_sessions_is_freed_without_the_collector(monitor):
+    def tables():
+        return sum(type(found) is sessions.SessionTable for found in gc.get_objects())
+
+    spool("old", header("old"), line("prompt", text="go", time=1000))
+    monitor.catch_up()
+    gc.disable()
+    try:
+        before = tables()
+        assert [session.id for session in monitor.all_sessions()] == ["old"]
+        assert tables() <= before
+    finally:
+        gc.enable()

@@ -3,8 +3,10 @@
 import time
 
 import pytest
+import time_machine
 
 from tests.support.native import alive, append, header, line, spool
+from turnwatch.core.session import RECENT
 from turnwatch.monitor.engine import Monitor
 from turnwatch.runtimes.native import RUNTIME
 
@@ -59,3 +61,13 @@ def test_a_runtime_that_is_asked_about_all_sessions_sees_what_was_put_off(monito
     after(monitor, path, line("call_started", call="put off"))
     sessions = after(monitor, path, header("other", **alive()))
     assert {s.id: len(s.calls) for s in sessions} == {"s": 1, "other": 0}
+
+
+def test_a_session_that_was_put_off_is_not_dropped_for_its_age(monitor):
+    path = spool("old", header("old"))
+    after(monitor, path, line("prompt", text="go", time=time.time() - RECENT + 600))
+    put_off = after(monitor, path, line("reply", text="still here", time=time.time()))
+    assert [s.reply for s in put_off if s.id == "old"] == [""]
+    with time_machine.travel(time.time() + 1200):
+        monitor._updater.update(ask=True, pace=60)
+    assert [s.reply for s in monitor.snapshot.sessions if s.id == "old"] == ["still here"]

@@ -3,6 +3,7 @@
 import json
 
 from tests.support.hosts import failing_calls
+from tests.support.native import append, header, line, spool
 from turnwatch.monitor.engine import Monitor
 from turnwatch.relay import outbox
 from turnwatch.runtimes.remote.decode import RelayedDecoder, labelled
@@ -52,3 +53,17 @@ def test_progress_is_never_from_a_snapshot_that_history_has_overtaken(far, monke
         (packet,) = outbox.Outbox(behind, "", "").packets()
     (progress,) = [event for event in map(json.loads, packet.lines.splitlines()) if event["type"] == "vitals"]
     assert list(progress["calls"]) == ["late"]
+
+
+def test_a_session_that_leaves_is_named_as_it_last_was():
+    path = spool("a", header("a"), line("prompt", text="go"))
+    with Monitor() as monitor:
+        monitor.catch_up()
+        box = outbox.Outbox(monitor, "", "")
+        list(box.packets())
+        append(path, line("session", blind=["retries"]))
+        monitor.catch_up()
+        list(box.packets())
+        monitor._snapshots.publish(monitor.snapshot._replace(sessions=[]))
+        *_, named, gone = (json.loads(line) for packet in box.packets() for line in packet.lines.splitlines())
+    assert (named["blind"], gone["type"]) == (["retries"], "standing")

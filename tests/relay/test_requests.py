@@ -85,7 +85,8 @@ def test_an_order_has_no_new_key_that_it_does_not_need():
 
 def relayed(request, barred="", shift=0):
     events = [at(0, ev.Prompt), request]
-    ((sighting, presence),) = presences_of(session(events, 9), Presence(ALIVE), "e", barred)
+    waiting = session(events, 9)
+    (sighting,), (presence,) = waiting.sightings, presences_of(waiting, Presence(ALIVE), "e", barred).values()
     told = [
         events[0],
         msgspec.structs.replace(request, text=request.text[:1000]),

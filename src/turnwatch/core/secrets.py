@@ -167,7 +167,7 @@ def _has(pattern: bytes, text: bytes) -> bool:
 def _assigned(data: bytes, at: int) -> _Spans:
     """`NAME=value`, `"name": "value"`, `--name value` and the like. `at` is the last word of the name."""
     form = _compiled(_ASSIGNMENT).match(data, at)
-    if not form or _compiled(_JSON_KEY).match(data, form.end()):
+    if not form or _compiled(_JSON_KEY).match(data, form.end()):  # `_labelled` would drop it, after more work
         return ()
     lead = data[max(at - 60, 0) : at]
     outside = lead.rstrip(_WORD + b".")

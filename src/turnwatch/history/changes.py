@@ -107,10 +107,9 @@ def prepare(
 
 def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> ViewRows:
     view, rows = fold.view, fold.rows
-    saved_turn = fold.encoder.turn
     encoded, rare_events = fold.encoder.encode(view), _encode(rows.rare_events)
     _check_events(rare_events)  # for a decoder's slip, as the encoder does
-    turns = [(turn.number, _encode(turn)) for turn in rows.turns if rows.rebuilt or turn != saved_turn]
+    turns = [(turn.number, _encode(turn)) for turn in rows.turns]
     compactions = [(number, _encode(attempt)) for number, attempt in rows.compactions.items()]
     runs = []
     for run in rows.runs:
@@ -118,7 +117,7 @@ def _view_rows(handle: str, fold: Fold, recorded_times: Mapping[int, float]) -> 
             page = run.entries[start : start + LONGEST_RUN]
             runs.append((run.turn, run.first + start, page[0].event.time, _encode(page)))
     texts = "\n".join(rows.common_texts).encode(errors="replace")
-    quoted = b"\n".join([encoded.unmasked, rare_events, texts, *[blob for _, blob in turns + compactions]])
+    quoted = b"\n".join([encoded.to_search, rare_events, texts, *[blob for _, blob in turns + compactions]])
     errors = list(_error_rows(fold, recorded_times)) if rows.errors else []
     about = (view.key, view.parent, RANK[view.role], view.updated)
     gained = (turns, compactions, runs, errors)

@@ -129,7 +129,7 @@ class Monitor:
     def pace(self) -> float:
         """The least time between updates, for a monitor that only relays.
 
-        With one, a session that merely gets on with its turn can be two seconds old in the snapshot.
+        With one, a session that merely gets on with its turn is renewed in the snapshot only every few seconds.
         """
         return self._loop.pace
 
@@ -159,7 +159,7 @@ class Monitor:
         return self._updater.clock()
 
     def presence(self, key: SessionKey) -> Presence:
-        return self._sessions.presence(key)
+        return self._sessions.presences.offered(key)
 
     def take_alerts(self) -> list[Alert]:
         """The episodes that began since the last call, of the kinds that the user wants."""

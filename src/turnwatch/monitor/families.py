@@ -1,6 +1,6 @@
 """Diagnosing each session with its sub-agents, and putting those families in the order of their need."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 from operator import attrgetter, is_
 
@@ -14,7 +14,7 @@ from turnwatch.core.text import one_line
 from turnwatch.core.view import SessionKey
 from turnwatch.history import operator
 from turnwatch.monitor.checkouts import Checkouts
-from turnwatch.monitor.presences import NO_PRESENCE
+from turnwatch.monitor.presences import NO_PRESENCE, Presences
 from turnwatch.runtimes.api import Presence
 
 DEEPEST = 32  # sub-agents of sub-agents; it also ends a cycle of parents
@@ -42,17 +42,11 @@ class Families:
     """Keeps each diagnosis until its session, presence or a sub-agent changes. For one thread at a time."""
 
     def __init__(
-        self,
-        thresholds: Thresholds,
-        read_only: bool,
-        checkouts: Checkouts,
-        presence_of: Callable[[SessionKey], Presence],
+        self, thresholds: Thresholds, read_only: bool, checkouts: Checkouts, presences: Presences
     ) -> None:
-        """`presence_of` gives the controls that may be offered."""
         self._thresholds, self._read_only = thresholds, read_only
-        self._checkouts, self._presence_of = checkouts, presence_of
+        self._checkouts, self._presences = checkouts, presences
         self._diagnosed: dict[SessionKey, _Diagnosis] = {}  # the oldest first
-        self._presences: Mapping[SessionKey, Presence] = {}
         self.acknowledgements: Mapping[tuple[SessionKey, str], operator.Acknowledgement] = {}
         self.first_look = 0.0  # a turn that ended before this is not unread
 
@@ -66,11 +60,9 @@ class Families:
         for key in list(islice(self._diagnosed, count)):
             del self._diagnosed[key]
 
-    def by_need(
-        self, merged: Mapping[SessionKey, Session], presences: Mapping[SessionKey, Presence], clock: Clock
-    ) -> list[Session]:
+    def by_need(self, merged: Mapping[SessionKey, Session], clock: Clock) -> list[Session]:
         """The sessions, diagnosed, each followed by its sub-agents."""
-        self._presences, children = presences, _Children()
+        presences, children = self._presences.known, _Children()
         for session in merged.values():
             if session.parent and (parent := session.parent_key) in merged:
                 children.setdefault(parent, []).append(session)
@@ -101,7 +93,7 @@ class Families:
             unplaced = [child for child in children[session.key] if child.key not in placed]
             below += (self._family_of(child, children, placed, clock, depth + 1) for child in unplaced)
             below.sort(key=_ORDER)
-        presence, known = self._presences.get(session.key, NO_PRESENCE), self._diagnosed.get(session.key)
+        presence, known = self._presences.of(session.key), self._diagnosed.get(session.key)
         if known and known.merged is session and known.presence is presence:
             if len(below) == len(known.below) and all(map(is_, below, known.below)):
                 return known.family
@@ -117,7 +109,7 @@ class Families:
             session.state, session.since = "waiting", waiting.since
             session.waits_with = waiting.waits_with or waiting.key
             session.activity = f"{one_line(waiting.name, 30)}: {waiting.activity}"
-        controls = self._presence_of(session.key).controls
+        controls = self._presences.offered(session.key).controls
         if not session.key.host and (checkout := self._checkouts.of(session.cwd)):
             session.repository = checkout.repository
             # A server's session has no process of its own. An ended one's folder may have moved on.

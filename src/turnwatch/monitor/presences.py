@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -43,17 +43,27 @@ class _RuntimeState:
 class Presences:
     """Each session's presence, as the runtimes last reported it.
 
-    For one thread at a time, but any may call `of`. With `patient`, `ask` waits for slow runtimes.
+    For one thread at a time, but any may call `of` and `offered`. With `patient`, `ask` waits for slow runtimes.
     """
 
     def __init__(self, watchdog: Watchdog, patient: bool = False) -> None:
         self.known: dict[SessionKey, Presence] = {}  # replaced, never changed: other threads read it
+        self.provisional: Container[SessionKey] = ()  # the sessions whose past is still being read
         self.watchdog, self._patient = watchdog, patient
         self._runtimes: dict[Runtime, _RuntimeState] = {}
         self._touched: set[SessionKey] = set()  # kept here, since the thread may be replaced in a probe
 
     def of(self, key: SessionKey) -> Presence:
         return self.known.get(key, NO_PRESENCE)
+
+    def offered(self, key: SessionKey) -> Presence:
+        """With only the controls that may be used now."""
+        presence = self.of(key)
+        if key not in self.provisional:
+            return presence
+        # Its turn's id and its counts are not known yet, so no effect could be checked or confirmed.
+        controls = {action: route for action, route in presence.controls.items() if action == "terminate"}
+        return replace(presence, controls=controls, hint="its past is still being read; try again when it is")
 
     def troubles(self) -> list[tuple[str, str]]:
         return [trouble for probed in self._runtimes.values() for trouble in probed.troubles.items()]
@@ -82,14 +92,14 @@ class Presences:
 
     def ask(
         self,
-        sessions: Callable[[], Sequence[Session]],
+        all_sessions: Callable[[], Sequence[Session]],
         changed: Sequence[Session] | None = None,
         pinned: Sequence[Session] = (),
     ) -> set[SessionKey]:
         """Returns the sessions whose presence may be new.
 
         With `changed`, asks only what those can affect, and the runtimes that know a `pinned` session.
-        `sessions` gives them all, for a runtime that needs them.
+        `all_sessions` is called only for a runtime that needs them.
         """
         touched = self._touched
         for runtime in registry.runtimes():
@@ -101,10 +111,10 @@ class Presences:
                     continue
                 few = few if runtime.probes_each_alone and not probed.doubted else None
             probed.outdated |= probed.awaited and (changed is None or bool(changed))
-            touched |= self._ask_one(runtime, probed, sessions, few)
+            touched |= self._ask_one(runtime, probed, all_sessions, few)
             if probed.outdated and not probed.awaited:
                 probed.outdated = False
-                touched |= self._ask_one(runtime, probed, sessions, None)
+                touched |= self._ask_one(runtime, probed, all_sessions, None)
         known = dict(self.known)
         for key in touched:
             known.pop(key, None)
@@ -118,25 +128,27 @@ class Presences:
         self,
         runtime: Runtime,
         probed: _RuntimeState,
-        sessions: Callable[[], Sequence[Session]],
+        all_sessions: Callable[[], Sequence[Session]],
         few: Sequence[Session] | None,
     ) -> set[SessionKey]:
         call = self.watchdog.call_and_wait if self._patient else self.watchdog.call_here
-        probe = partial(_probe, runtime, sessions() if few is None else few, whole=few is None)
+        probe = partial(_probe, runtime, all_sessions() if few is None else few, whole=few is None)
         probed.awaited = True
         try:
             answer = call(runtime.name, "checking its sessions", probe)
             if time.monotonic() - answer.asked > GIVE_UP:
                 raise TimeoutError(f"it took over {GIVE_UP:g} s to answer")
         except Pending:
-            return _doubt(runtime, probed, sessions()) if self.watchdog.is_overdue(runtime.name) else set()
+            return (
+                _doubt(runtime, probed, all_sessions()) if self.watchdog.is_overdue(runtime.name) else set()
+            )
         except Exception as error:  # its sessions get no controls, and the others are not harmed
             logging.getLogger(__name__).debug("probing %s", runtime.name, exc_info=True)
             probed.troubles = {
                 runtime.name: f"its sessions cannot be checked: {type(error).__name__}: {error}"
             }
             probed.awaited, probed.asked = False, time.monotonic()
-            return _doubt(runtime, probed, sessions())
+            return _doubt(runtime, probed, all_sessions())
         before, probed.troubles = probed.presences, answer.troubles
         if answer.about is None:
             probed.presences, probed.asked, probed.heard = answer.presences, answer.asked, time.time()

@@ -20,7 +20,6 @@ from turnwatch.monitor.families import Families
 from turnwatch.monitor.presences import NO_PRESENCE, Presences
 from turnwatch.monitor.problems import Problem
 from turnwatch.monitor.sources.compatibility import compatibility_problems
-from turnwatch.runtimes.api import Presence
 
 DIAGNOSED_EACH_TICK = 1000  # more sessions than this take turns
 UNSTORED = -1  # the id of a provisional view, which has no rows in history
@@ -29,7 +28,7 @@ UNSTORED = -1  # the id of a provisional view, which has no rows in history
 class SessionTable:
     """The live and recent sessions, each merged from its stored views and its presence.
 
-    For the loop's thread. Any thread may call `presence`, `pin` and `look_up`.
+    For the loop's thread. Any thread may call `pin` and `look_up`.
     """
 
     def __init__(
@@ -54,7 +53,7 @@ class SessionTable:
         self.pinned: list[SessionKey] = []  # once for each caller of `pin`
         self.presences = presences
         self.checkouts = Checkouts()
-        self._families = Families(config.thresholds, read_only, self.checkouts, self.presence)
+        self._families = Families(config.thresholds, read_only, self.checkouts, presences)
         self._provisional: dict[SessionKey, dict[str, View]] = {}  # by source
 
     def _empty_copy(self) -> "SessionTable":
@@ -114,18 +113,10 @@ class SessionTable:
         for source, found in views.items():
             for view in found:
                 provisional.setdefault(view.key, {})[source] = view
-        self._provisional = provisional
+        self._provisional = self.presences.provisional = provisional
         changed = [key for key in {*before, *provisional} if before.get(key) != provisional.get(key)]
         self.load(changed)
         return bool(changed)
-
-    def presence(self, key: SessionKey) -> Presence:
-        presence = self.presences.of(key)
-        if key not in self._provisional:
-            return presence
-        # Its turn's id and its counts are not known yet, so no effect could be checked or confirmed.
-        controls = {action: route for action, route in presence.controls.items() if action == "terminate"}
-        return replace(presence, controls=controls, hint="its past is still being read; try again when it is")
 
     def problems(self) -> set[Problem]:
         """Signs that an agent's format has changed."""
@@ -168,6 +159,7 @@ class SessionTable:
 
     def refresh_all(self, now: float) -> None:
         """Time has passed, or a link has changed. Sessions that have grown old leave."""
+        self._merge_put_off(now)
         self._families.forget_oldest(DIAGNOSED_EACH_TICK)
         horizon, is_linked = self._horizon(now), self._is_linked
         parents = {s.parent_key for s in self._merged.values() if s.parent and s.updated >= horizon}
@@ -222,10 +214,14 @@ class SessionTable:
             if (parent := session.parent_key) and parent not in self._sightings:
                 self.load([parent])
 
+    def _merge_put_off(self, now: float) -> None:
+        if self._put_off:
+            self._stale |= self._put_off
+            self._put_off.clear()
+            self._merge(now)
+
     def _all_merged(self, now: float) -> list[Session]:
-        self._stale |= self._put_off
-        self._put_off.clear()
-        self._merge(now)
+        self._merge_put_off(now)
         return list(self._merged.values())
 
     def probe(
@@ -265,7 +261,7 @@ class SessionTable:
         self._merge(clock.now)
         if self.checkouts.take_news():
             self._families.forget_all()
-        return self._families.by_need(self._merged, self.presences.known, clock)
+        return self._families.by_need(self._merged, clock)
 
     def all_sessions(self, clock: Clock, page: int = stored.PAGE) -> Iterator[Session]:
         """Those in the table, then every older one, a page at a time so that memory stays flat."""
@@ -298,7 +294,9 @@ def _with_provisional(stored: Sequence[Sighting], provisional: Mapping[str, View
     return sightings
 
 
-_STANDING = attrgetter("agent", "ended", "parent", "cwd", "branch", "requests", "retries", "compactions")
+_AFFECTING_STATE = attrgetter(
+    "agent", "ended", "parent", "cwd", "branch", "requests", "retries", "compactions"
+)
 
 
 def _has_only_worked_on(before: Session | None, sightings: Sequence[Sighting]) -> bool:
@@ -308,7 +306,9 @@ def _has_only_worked_on(before: Session | None, sightings: Sequence[Sighting]) -
     was, now = before.sightings[0].view, sightings[0].view
     if now.requests or not ((turn := was.open_turn) and (later := now.open_turn)):
         return False
-    return (turn.number, turn.id) == (later.number, later.id) and _STANDING(was) == _STANDING(now)
+    return (turn.number, turn.id) == (later.number, later.id) and _AFFECTING_STATE(was) == _AFFECTING_STATE(
+        now
+    )
 
 
 def _needs_probing(before: Session | None, after: Session) -> bool:

@@ -100,8 +100,8 @@ def _facts_of(session: Session) -> object:
 
 def presences_of(
     session: Session, presence: Presence, epoch: str, barred: str
-) -> Iterator[tuple[Sighting, ev.RelayedPresence]]:
-    """The session's presence, for each of its views.
+) -> dict[str, ev.RelayedPresence]:
+    """The session's presence, by the source of each of its views. It goes only by what `_facts_of` names.
 
     `barred` says why no order is taken, if none is. Nothing can be approved then, so only previews leave the host.
     """
@@ -127,6 +127,9 @@ def presences_of(
         repository=preview(session.repository, MESSAGE),
         requests=tuple(_fitting(map(request_preview, session.requests) if barred else session.requests)),
     )
-    # A session that only its process shows has no view, so its presence goes under an empty, unlinked one.
-    for sighting in session.sightings or [Sighting(0, "", View(session.key, "notes"), linked=False)]:
-        yield sighting, relayed if sighting.linked else replace(relayed, linked=False)
+    return {s.source: relayed if s.linked else replace(relayed, linked=False) for s in sightings_of(session)}
+
+
+def sightings_of(session: Session) -> list[Sighting]:
+    """A session that only its process shows has no view, so its presence goes under an empty, unlinked one."""
+    return session.sightings or [Sighting(0, "", View(session.key, "notes"), linked=False)]

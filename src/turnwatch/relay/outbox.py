@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from turnwatch.core.view import SessionKey
 from turnwatch.history import relaying
 from turnwatch.history.store import is_busy
 from turnwatch.monitor.engine import Monitor
-from turnwatch.relay.lines import has_same_presences, lines_of, presences_of, progress_of
+from turnwatch.relay.lines import has_same_presences, lines_of, presences_of, progress_of, sightings_of
 from turnwatch.runtimes.api import Presence
 
 PAGE = 200  # rows read at once
@@ -54,7 +54,7 @@ class Packet(NamedTuple):
 class _Told(Struct):
     session: Session
     presence: Presence
-    presences: dict[str, tuple[Sighting, ev.RelayedPresence]]  # by source
+    presences: dict[str, ev.RelayedPresence]  # by source
 
 
 class Outbox:
@@ -168,16 +168,23 @@ class Outbox:
                 if told.session is session or has_same_presences(told.session, session):
                     told.session, self._presences[session.key] = session, told
                     continue
-            now = {pair[0].source: pair for pair in presences_of(session, presence, self.epoch, self._barred)}
-            self._presences[session.key] = _Told(session, presence, now)
-            earlier = told.presences if told else {}
-            for source, pair in now.items():
-                if everything or source not in earlier or earlier[source][1] != pair[1]:
-                    yield pair
-            yield from (self._gone(*pair) for source, pair in earlier.items() if source not in now)
+            now = self._presences[session.key] = _Told(
+                session, presence, presences_of(session, presence, self.epoch, self._barred)
+            )
+            for sighting in sightings_of(session):
+                relayed = now.presences[sighting.source]
+                if everything or told is None or told.presences.get(sighting.source) != relayed:
+                    yield sighting, relayed
+            if told:
+                yield from self._gone(told, but_for=now.presences)
         for told in before.values():  # no session that lives leaves the snapshot
-            yield from (self._gone(*pair) for pair in told.presences.values())
+            yield from self._gone(told)
 
-    def _gone(self, sighting: Sighting, last: ev.RelayedPresence) -> tuple[Sighting, ev.RelayedPresence]:
-        alive = None if last.alive is None else False
-        return sighting, ev.RelayedPresence(epoch=self.epoch, alive=alive, linked=last.linked)
+    def _gone(
+        self, told: _Told, but_for: Container[str] = ()
+    ) -> Iterator[tuple[Sighting, ev.RelayedPresence]]:
+        for sighting in sightings_of(told.session):
+            if sighting.source not in but_for:
+                last = told.presences[sighting.source]
+                alive = None if last.alive is None else False
+                yield sighting, ev.RelayedPresence(epoch=self.epoch, alive=alive, linked=last.linked)
