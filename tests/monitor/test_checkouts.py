@@ -9,7 +9,7 @@ from tests.support.waiting import wait_for
 from turnwatch.channels.git import Checkout, checkout_of
 from turnwatch.monitor import checkouts
 from turnwatch.monitor.engine import Monitor
-from turnwatch.monitor.sessions import SessionTable
+from turnwatch.monitor.presences import Presences
 from turnwatch.runtimes.api import Control, Presence
 
 
@@ -72,7 +72,7 @@ def test_a_change_of_branch_shows_while_another_folder_hangs(repository, monkeyp
 
 def test_a_session_that_only_its_controls_show_to_be_live_takes_its_folders_branch(repository, monkeypatch):
     served = Presence(controls={"steer": Control("server", lambda order: None)})
-    monkeypatch.setattr(SessionTable, "presence", lambda _, key: served if key.id == "served" else Presence())
+    monkeypatch.setattr(Presences, "offered", lambda _, key: served if key.id == "served" else Presence())
     for name in ("served", "unknown"):
         spool(name, header(name), line("session", cwd=str(repository)))
     with Monitor() as monitor:
