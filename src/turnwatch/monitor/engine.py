@@ -127,7 +127,7 @@ class Monitor:
 
     @property
     def pace(self) -> float:
-        """The least time between updates, for a monitor that only relays.
+        """The least rest between updates, for a monitor that only relays.
 
         With one, a session that merely gets on with its turn is renewed in the snapshot only every few seconds.
         """

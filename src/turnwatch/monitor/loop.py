@@ -204,10 +204,12 @@ class Loop:
         if snapshot.busy:
             time.sleep(0.001)  # lets the screen's thread have the interpreter
         elif not (self._closing.is_set() or self._calls):  # the update may have used up their wake-up
+            # Counted from its end, a pace slows the updates when the cores are full.
+            paced_until = time.monotonic() + self.pace
             self._wait_for_news(min(next_tick, self._watchdog.next_overdue(after=began)))
             # With a thousand sessions, updates that follow at once would leave the screen no time.
-            pace = max(self.pace, POLL_ACTIVE, min(len(snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE))
-            self._hurry.wait(began + pace - time.monotonic())
+            pace = max(POLL_ACTIVE, min(len(snapshot.sessions) * PACE_PER_SESSION, SLOWEST_PACE))
+            self._hurry.wait(max(paced_until, began + pace) - time.monotonic())
 
     def _wait_for_news(self, until: float) -> None:
         """A watch that reports sooner would cost too much all day, so files that are being written are polled."""

@@ -26,7 +26,7 @@ from turnwatch.runtimes.remote import broker as names
 from turnwatch.runtimes.remote.broker import Beat, Broker
 
 LONGEST_PAUSE = 5.0
-PACE = 0.25  # a busy host sends four messages a second, and not one for each event
+PACE = 0.24  # a busy host sends four messages a second, and not one for each event
 
 
 class NameTaken(Exception):
