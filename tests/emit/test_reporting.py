@@ -104,13 +104,13 @@ def test_threads_report_whole_lines():
 
 
 def test_secrets_never_reach_the_disk():
-    key = "sk-" + "a1" * 20
+    key = "sk-" + "z1" * 20  # not hexadecimal, as the random ids are
     with emit.Session(f"uses {key}") as session, session.turn(f"é {key}") as turn:
         for offset in range(31_950, 32_010, 5):  # around the place where a long text is cut
             with turn.call("shell", {"command": f"API_KEY={key} make"}) as call:
                 call.output = " " * offset + key + " " * 100_000 + key + " " * offset
     written = next(spool_folder().iterdir()).read_text()
-    assert "a1a1" not in written
+    assert "z1z1" not in written
     assert look().title == "uses [masked]"
 
 

@@ -19,14 +19,14 @@ def test_every_cursor_resumes_exactly(far, monkeypatch):
     monkeypatch.setattr(outbox, "PACKET_BYTES", 1)
     monkeypatch.setattr(outbox, "PAGE", 2)
     for session in "abc":
-        far.write(session, {"type": "prompt", "text": "Use sk-" + "a1" * 12}, *failing_calls(range(12)))
+        far.write(session, {"type": "prompt", "text": "Use sk-" + "z1" * 12}, *failing_calls(range(12)))
     far.write("a", {"type": "call_started", "call": "x" * 2_000_000})
     with Monitor() as monitor:
         monitor.catch_up()
         packets = list(outbox.Outbox(monitor, "nonsense", "").packets())
         assert len(kept(packets)) == 3 * 37 + 1
         assert max(len(packet.lines) for packet in packets) < 100_000
-        assert not any(b"a1a1" in packet.lines for packet in packets)
+        assert not any(b"z1z1" in packet.lines for packet in packets)
         for sent, packet in enumerate(packets, 1):
             assert kept(outbox.Outbox(monitor, packet.cursor, "").packets()) == kept(packets[sent:])
 
