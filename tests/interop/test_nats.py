@@ -62,7 +62,7 @@ def test_the_errors_of_jobs_that_are_gone_stay_apart_and_masked(broker, new_host
     assert "no host has forwarded" in turnwatch("errors", broker.url).stderr
     for name in ("one", "two"):  # with the same host name, and the same session id
         job = new_host(name)
-        failure = {"type": "error", "http_status": 401, "message": f"{name}: sk-" + "a1" * 12, "fatal": True}
+        failure = {"type": "error", "http_status": 401, "message": f"{name}: sk-" + "z1" * 12, "fatal": True}
         job.write(
             "s", PROMPT, failure, {"type": "turn_ended", "outcome": "failed"}, {"type": "session_ended"}
         )
@@ -75,7 +75,7 @@ def test_the_errors_of_jobs_that_are_gone_stay_apart_and_masked(broker, new_host
     found = sorted((s["id"], s["state"], s["prompts"]) for s in objects("sessions", broker.url))
     assert found == [("cut-off", "unknown", 1)] * 2 + [("s", "failed", 1)] * 2
     stored = b"".join(path.read_bytes() for path in broker.folder.rglob("*.blk"))
-    assert b"[masked]" in stored and b"a1a1" not in stored
+    assert b"[masked]" in stored and b"z1z1" not in stored
 
 
 def test_a_broker_and_a_forwarder_killed_in_mid_stream_lose_and_double_nothing(broker, new_host):
